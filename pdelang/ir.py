@@ -1,0 +1,201 @@
+"""The primitives that every layer is lowered to.
+
+A field is a tensor `[batch, channel, (fibre,) (z,) (y,) x]`. Nothing here depends on the batch, the
+image size or the values of parameters, so none of those can cause a compilation.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdelang.expression import Entry, Expression, entries
+
+Boundary: TypeAlias = Literal["edge", "zero", "periodic", "reflect"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The axes of a field after its channels. `fibres` is None where there is no fibre axis."""
+
+    dimensions: int
+    fibres: int | None
+
+
+@dataclass(frozen=True)
+class Semiring:
+    """How a stencil combines its taps.
+
+    `linear` is Σ weight · u, `maxplus` is max(u − cost), and `log` is log Σ exp(mu (u − cost)) / mu.
+    `negated` applies the stencil to −u and negates the result, which turns dilation into erosion.
+    """
+
+    kind: Literal["linear", "maxplus", "log"]
+    mu: float = 1.0
+    negated: bool = False
+
+
+@dataclass(frozen=True)
+class Tap:
+    """Output fibre f reads fibre `sources[f][neighbour]` at `offset`, in the tensor's axis order."""
+
+    neighbour: int
+    offset: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Radial:
+    """Weights or costs that are a function of each tap's squared distance under a metric.
+
+    Tap j of output fibre f has the pose `poses[f][j]`, or is absent where that is −1. Pose k lies at
+    the squared distance Σₘ `coefficients[m]` · `monomials[k][m]`, which is `Input(0)` of `profile`.
+    Taps that no value of the metric can tell apart share a pose. Tap 0 is the centre.
+    Linear and logarithmic stencils normalise each row, so that constants map to themselves.
+    """
+
+    coefficients: tuple[Expression, ...]
+    monomials: tuple[tuple[float, ...], ...]
+    poses: tuple[tuple[int, ...], ...]
+    profile: Expression
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return entries(*self.coefficients)
+
+
+@dataclass(frozen=True)
+class Interpolation:
+    """Multilinear weights at a displacement that depends on the parameters.
+
+    `displacement` is in samples, with one expression per axis of the layout. For output fibre f,
+    `Input(i)` is `frames[f][i]`. The taps are shifted at run time by the nearest whole displacement,
+    and span −1, 0, 1 on each axis: the third gives the two-sided derivative at a whole shift.
+    Where there is a fibre axis it is periodic, and neighbours 0, 1, 2 lie −1, 0, 1 samples along it.
+    """
+
+    displacement: tuple[Expression, ...]
+    frames: tuple[tuple[float, ...], ...]
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return entries(*self.displacement)
+
+
+@dataclass(frozen=True)
+class Stencil:
+    """out[f, x] = ⊕ over taps j of weight[channel, f, j] ⊙ u[sources[f][j.neighbour], x + j.offset].
+
+    Each column of `sources` is a permutation of the fibres; a layout without fibres has `((0,),)`.
+    `term` is the term as the spec has it, such as `dilation(G, alpha = 1.3)`.
+    """
+
+    term: str
+    semiring: Semiring
+    boundary: Boundary
+    sources: tuple[tuple[int, ...], ...]
+    taps: tuple[Tap, ...]
+    weights: Radial | Interpolation
+
+
+@dataclass(frozen=True)
+class Evolve:
+    """Apply the stencils in order, `rounds` times. `origin` is the spec's file name, line and text."""
+
+    origin: str
+    layout: Layout
+    stencils: tuple[Stencil, ...]
+    rounds: int
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return entries(*(entry for stencil in self.stencils for entry in stencil.weights.entries))
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """An expression of `fields` fields of one shape, where `Input(i)` is the i-th."""
+
+    origin: str
+    fields: int
+    expression: Expression
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return entries(self.expression)
+
+
+@dataclass(frozen=True)
+class Project:
+    """Reduce over the fibre axis."""
+
+    origin: str
+    fibres: int
+    reduction: Literal["max", "min", "sum", "mean"]
+
+
+@dataclass(frozen=True)
+class Mix:
+    """A trained linear combination of channels."""
+
+    origin: str
+    in_channels: int
+    out_channels: int
+    bias: bool
+
+
+@dataclass(frozen=True)
+class BatchNorm:
+    channels: int
+    layout: Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Lift:
+    """Correlate a field on the base space with a trained kernel, once for each fibre of `layout`.
+
+    The weight has the shape `[out_channels, in_channels, *coefficients]`. `basis[k, f]` is the kernel
+    that its k-th coefficient gives at fibre f, sampled on a grid of odd extents.
+    """
+
+    in_channels: int
+    out_channels: int
+    layout: Layout
+    boundary: Boundary
+    coefficients: tuple[int, ...]
+    basis: NDArray[np.float64]
+
+
+Primitive: TypeAlias = Evolve | Pointwise | Project | Mix | BatchNorm | Lift
+
+
+@dataclass(frozen=True)
+class Step:
+    """`output = primitive(*inputs)` over named fields. `name` is unique: `mix`, `mix_2` and so on."""
+
+    name: str
+    primitive: Primitive
+    inputs: tuple[str, ...] = ("u",)
+    output: str = "u"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A trainable declaration, `[channels, ...]`. A channel's i-th entry is drawn from `ranges[i]`."""
+
+    name: str
+    shape: tuple[int, ...]
+    ranges: tuple[tuple[float, float], ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A layer with its arguments given. Its input and its result are both the field `u`."""
+
+    name: str
+    channels: int
+    layout: Layout
+    parameters: tuple[Parameter, ...]
+    steps: tuple[Step, ...]
