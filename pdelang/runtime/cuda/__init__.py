@@ -1,0 +1,1 @@
+"""Compiles CUDA source and launches its kernels. Only `module` imports torch."""
