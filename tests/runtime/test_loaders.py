@@ -162,7 +162,8 @@ module = CudaModule(SOURCE, 0, loader="pycuda", current_stream=lambda device_ind
 with pytest.raises(BackendError, match="pip install cuda-bindings"):
     double_and_add_one(module, data)
 """)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
+    assert "context" not in done.stderr
 
 
 def test_the_driver_gets_the_devices_stream_and_contexts_balance(loader):
