@@ -106,6 +106,19 @@ T __shfl_up_sync(unsigned mask, T value, int delta, int width = warpSize, LINE) 
     const int lane = threadIdx.x % warpSize;
     return emulator::shuffle(mask, value, lane % width >= delta ? lane - delta : lane, line);
 }
+
+// For whole warps only: any other mask is reported as a shuffle from an absent lane.
+#define REDUCE(name, combined)                                               \
+    template <class T>                                                       \
+    T __reduce_##name##_sync(unsigned mask, T value, LINE) {                 \
+        for (int step = warpSize / 2; step; step /= 2) {                     \
+            const T other = __shfl_xor_sync(mask, value, step, warpSize, line); \
+            value = combined;                                                \
+        }                                                                    \
+        return value;                                                        \
+    }
+REDUCE(min, other < value ? other : value) REDUCE(max, other > value ? other : value) REDUCE(add, other + value)
+#undef REDUCE
 #undef LINE
 
 // Memory. Fibers switch only when they synchronise, so every update is atomic.

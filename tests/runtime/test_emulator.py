@@ -35,9 +35,10 @@ extern "C" __global__ void votes(int* out) {
     const int t = threadIdx.x;
     if (t >= 64) return;
     const int results[] = {__any_sync(full, t == 40), __all_sync(full, t != 40), __shfl_sync(full, t, 3),
-                           __syncthreads_or(t == 40), __syncthreads_or(t == 70)};
+                           __syncthreads_or(t == 40), __syncthreads_or(t == 70),
+                           __reduce_min_sync(full, 70 - t)};
     __syncwarp();
-    for (int i = 0; i < 5; ++i) out[i * 64 + t] = results[i] < 2 ? results[i] != 0 : results[i];
+    for (int i = 0; i < 6; ++i) out[i * 64 + t] = results[i] < 2 ? results[i] != 0 : results[i];
 }
 extern "C" __global__ void maths(float* data, long long big) {
     const auto x = data[0];
@@ -87,9 +88,9 @@ def test_barriers_shuffles_and_atomics_make_a_sum(module):
 
 
 def test_votes_cover_a_warp_or_the_block(module):
-    out = torch.zeros(5, 2, 32, dtype=torch.int32)
+    out = torch.zeros(6, 2, 32, dtype=torch.int32)
     module.launch("votes", 1, 96, [out.data_ptr()])
-    by_warp = torch.tensor([[0, 1], [1, 0], [3, 35], [1, 1], [0, 0]])
+    by_warp = torch.tensor([[0, 1], [1, 0], [3, 35], [1, 1], [0, 0], [39, 7]])
     assert (out == by_warp[..., None]).all()
 
 
