@@ -1,0 +1,111 @@
+"""What analysis hands to lowering. Steps that need no sampling are IR primitives already."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import sympy
+
+from pdelang import ir
+from pdelang.errors import Span
+from pdelang.expression import Expression
+from pdelang.geometry.grids import Grid, Window
+from pdelang.grammar import syntax
+
+
+@dataclass(frozen=True)
+class Convection:
+    """`velocity` is in the invariant frame."""
+
+    velocity: tuple[sympy.Expr, ...]
+
+
+@dataclass(frozen=True)
+class Diffusion:
+    """`metric` is the Gram matrix in the invariant frame."""
+
+    metric: sympy.ImmutableMatrix
+    window: Window
+    nu: float
+
+
+@dataclass(frozen=True)
+class Morphology:
+    """Dilation, or erosion where the semiring is negated."""
+
+    metric: sympy.ImmutableMatrix
+    window: Window
+    alpha: float
+    semiring: ir.Semiring
+
+
+Equation: TypeAlias = Convection | Diffusion | Morphology
+
+
+@dataclass(frozen=True)
+class Term:
+    """`duration` is that of one round. `provisional` says that example values may have shaped the term."""
+
+    node: syntax.Call
+    formula: str
+    equation: Equation
+    duration: float
+    provisional: bool
+
+
+@dataclass(frozen=True)
+class Evolution:
+    origin: str
+    grid: Grid
+    boundary: ir.Boundary
+    terms: tuple[Term, ...]
+    time: float
+    rounds: int
+
+
+@dataclass(frozen=True)
+class Lifting:
+    grid: Grid
+    boundary: ir.Boundary
+    in_channels: int
+    out_channels: int
+    size: int
+
+
+Operation: TypeAlias = Evolution | Lifting | ir.Pointwise | ir.Project | ir.Mix | ir.BatchNorm
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    node: syntax.Node
+    operation: Operation
+    inputs: tuple[str, ...]
+    output: str
+
+
+@dataclass(frozen=True)
+class Caution:
+    """Something that is legal, but unlikely to be meant."""
+
+    message: str
+    span: Span
+
+    def __str__(self) -> str:
+        return self.span.render(f"warning: {self.message}")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`leaves` gives the meaning of each symbol in the terms, and `examples` the values that were made up."""
+
+    name: str
+    channels: int
+    grid: Grid
+    parameters: tuple[ir.Parameter, ...]
+    steps: tuple[Step, ...]
+    leaves: dict[sympy.Symbol, Expression]
+    examples: dict[str, str]
+    proved: tuple[str, ...]
+    cautions: tuple[Caution, ...]

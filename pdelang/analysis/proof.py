@@ -1,0 +1,109 @@
+"""The equivariance proof: Lie derivatives along the group's generators must vanish."""
+
+from __future__ import annotations
+
+import random
+import textwrap
+from collections.abc import Iterable, Iterator
+
+import sympy
+
+from pdelang.analysis.freezing import value_at
+from pdelang.errors import EquivarianceError
+from pdelang.geometry.groups import Generator
+from pdelang.geometry.invariants import family_basis, invariant_members, stabiliser
+from pdelang.geometry.polynomials import normal_form, vanishes
+from pdelang.geometry.spaces import Space
+from pdelang.grammar import syntax
+from pdelang.grammar.spelling import listing
+
+_SAMPLES = 24
+
+
+def sample_points(symbols: Iterable[sympy.Symbol]) -> Iterator[dict[sympy.Symbol, float]]:
+    """Repeatable values of either sign, at which to look for a counterexample."""
+    generator = random.Random(0)
+    ordered = sorted(symbols, key=str)
+    for _ in range(_SAMPLES if ordered else 1):
+        yield {symbol: generator.choice((1, -1)) * generator.randint(10, 300) / 101 for symbol in ordered}
+
+
+def show(expression: sympy.Expr) -> str:
+    """An expression in the language's own notation."""
+    text = sympy.sstr(expression, order="none" if len(expression.args) > 20 else None).replace("**", "^")
+    for function in ("Abs", "Log", "Max", "Min"):
+        text = text.replace(f"{function}(", f"{function.lower()}(")
+    return textwrap.shorten(text, 200, placeholder=" ...")
+
+
+def prove_invariant(
+    value: sympy.Expr,
+    space: Space,
+    subject: str,
+    place: syntax.Node,
+    fix: str,
+    generators: Iterable[Generator] | None = None,
+) -> None:
+    """Refuse `value` unless its Lie derivative is zero along each generator, by default the group's."""
+    undecided = None
+    for generator in space.group.generators if generators is None else generators:
+        residual = space.lie_derivative(value, generator)
+        if vanishes(residual):
+            continue
+        residual = normal_form(residual)
+        if any(abs(value_at(residual, point)) > 1e-9 for point in sample_points(residual.free_symbols)):
+            raise EquivarianceError(
+                f"{subject} is not invariant under {generator.name}, so the layer breaks {space.group.name}",
+                place.span,
+                (
+                    f"residual: its Lie derivative along that generator is {show(residual)}, not 0",
+                    f"fix: {fix}",
+                ),
+            )
+        undecided = undecided or EquivarianceError(
+            f"the invariance of {subject} under {generator.name} can be neither proved nor refuted",
+            place.span,
+            (f"residual: its Lie derivative, {show(residual)}, does not reduce to 0", f"fix: {fix}"),
+        )
+    if undecided:
+        raise undecided
+
+
+def solve_family(space: Space, family: str, place: syntax.Node) -> tuple[sympy.Expr, ...]:
+    """A basis of the family's invariant members. Refuses a family that has none."""
+    basis = family_basis(space, family)
+    members = invariant_members(space, basis)
+    if not members:
+        kind = "vector" if family == "invariant" else "metric"
+        general = sympy.Add(*(sympy.Symbol(f"k{i + 1}") * member for i, member in enumerate(basis)))
+        changes = {g.name: space.lie_derivative(general, g).expand() for g in stabiliser(space)}
+        broken = {name: change for name, change in changes.items() if change != 0}
+        raise EquivarianceError(
+            f"no nonzero {'vector field' if kind == 'vector' else f'{family} metric'} on {space.name} "
+            f"is invariant under {space.group.name}",
+            place.span,
+            (
+                *(
+                    f"residual: {name} changes {show(space.in_coordinates(general))} at the rate {show(change)}"
+                    for name, change in broken.items()
+                ),
+                f"fix: {remedy(space, kind)}",
+            ),
+        )
+    return members
+
+
+def remedy(space: Space, kind: str) -> str:
+    """What to write in place of a vector field or a metric that is not invariant."""
+    members = invariant_members(space, family_basis(space, "invariant" if kind == "vector" else "full"))
+    if members:
+        return f"combine {listing(map(show, members))} with coefficients that are free of coordinates"
+    lifted = ", or lift to M2" if space.group.name == "SE(2)" else ""
+    return f"declare a smaller group, such as T({space.group.dimensions}){lifted}"
+
+
+def prove_kernel_support(space: Space, place: syntax.Node) -> None:
+    """A trained kernel depends on the distance alone, wherever the stabiliser is not trivial."""
+    squared_radius = sympy.Add(*(x**2 for x in space.coordinates[: space.group.dimensions]))
+    fix = f"declare a group without scaling, such as SE({space.group.dimensions})"
+    prove_invariant(squared_radius, space, "the kernel's squared radius", place, fix, stabiliser(space))

@@ -1,0 +1,204 @@
+"""A layer's steps, and the fields that flow between them."""
+
+from __future__ import annotations
+
+import collections
+import math
+import re
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Literal, cast
+
+from pdelang import ir
+from pdelang.analysis import checked, limits, proof, terms, values, vocabulary
+from pdelang.analysis.ledger import Channels
+from pdelang.analysis.pointwise import pointwise, substitute
+from pdelang.analysis.scope import Scope
+from pdelang.analysis.settings import Settings
+from pdelang.errors import SpecError
+from pdelang.expression import Input
+from pdelang.geometry.grids import Grid
+from pdelang.grammar import syntax
+
+_DEFAULT_LIFT_SIZE = 7
+
+
+@dataclass(frozen=True)
+class Field:
+    channels: Channels
+    layout: ir.Layout
+
+    def __str__(self) -> str:
+        space = f"R{self.layout.dimensions}"
+        if self.layout.fibres:
+            space = f"M2 with {self.layout.fibres} orientations"
+        return f"{self.channels.count} channels on {space}"
+
+
+def _origin(statement: syntax.Node) -> str:
+    file = re.sub(r"[^\w .<>+-]", "_", PurePath(statement.span.file).name)
+    return f"{file}:{statement.span.line}: {statement.text}"
+
+
+class Flow:
+    """Checks steps in order, and follows the shape of each named field."""
+
+    def __init__(self, start: Field) -> None:
+        self.fields = {"u": start}
+        self.steps: list[checked.Step] = []
+        self._counts: collections.Counter[str] = collections.Counter()
+
+    def add(
+        self, statement: syntax.Evolution | syntax.Assignment | syntax.Call, scope: Scope, settings: Settings
+    ) -> None:
+        match statement:
+            case syntax.Evolution():
+                self._evolve(statement, statement.value, "u", scope, settings)
+            case syntax.Assignment():
+                self._assign(statement, scope, settings)
+            case syntax.Call():
+                self._call(statement, scope, settings)
+
+    def _grid(self, name: str, place: syntax.Node, scope: Scope, settings: Settings) -> Grid:
+        """The declared grid, or its base before `lift` and after `project`."""
+        declared, field = settings.grid(place), self.fields[name]
+        scope.check_reserved(declared.space)
+        for grid in (declared, declared.base):
+            if grid.layout == field.layout:
+                return grid
+        raise SpecError(
+            f"`{name}` has {field}, which does not fit `{settings.nodes['space'].text}`", place.span
+        )
+
+    def _append(
+        self,
+        kind: str,
+        node: syntax.Node,
+        operation: checked.Operation,
+        result: Field,
+        inputs: tuple[str, ...] = ("u",),
+        output: str | None = "u",
+    ) -> str:
+        self._counts[kind] += 1
+        name = kind if self._counts[kind] == 1 else f"{kind}_{self._counts[kind]}"
+        # No name in a spec has a dot.
+        output = output or f"{name}.result"
+        self.steps.append(checked.Step(name, node, operation, inputs, output))
+        self.fields[output] = result
+        return output
+
+    def _evolve(
+        self,
+        statement: syntax.Node,
+        value: syntax.Expression,
+        output: str | None,
+        scope: Scope,
+        settings: Settings,
+    ) -> str:
+        field = self.fields["u"]
+        reader = terms.TermReader(
+            scope, settings, self._grid("u", statement, scope, settings), field.channels
+        )
+        evolution = reader.evolution(value, _origin(statement))
+        return self._append("evolve", statement if output else value, evolution, field, output=output)
+
+    def _assign(self, statement: syntax.Assignment, scope: Scope, settings: Settings) -> None:
+        name, value = statement.name.text, statement.value
+        if not statement.declares and name != "u":
+            hint = f"name another field with `let {name} = ...`, or a number with `const {name} = ...`"
+            raise SpecError("only `u` can be assigned to", statement.name.span, (hint,))
+        if terms.is_term(value):
+            self._evolve(statement, value, name, scope, settings)
+            return
+        named_terms = filter(terms.is_term, syntax.walk(value))
+        value = substitute(
+            value, {term: self._evolve(statement, term, None, scope, settings) for term in named_terms}
+        )
+        read = (part.text for part in syntax.walk(value) if isinstance(part, syntax.Name))
+        inputs = tuple(dict.fromkeys(word for word in read if word in self.fields))
+        grid = self._grid(inputs[0] if inputs else "u", statement, scope, settings)
+        expression = pointwise(value, inputs, scope, grid.space)
+        if not inputs:
+            raise SpecError("this expression reads no field", value.span, ("name a number with `const`",))
+        field = self.fields[inputs[0]]
+        for other in inputs[1:]:
+            shape = self.fields[other]
+            if shape.layout != field.layout or shape.channels.conflicts_with(field.channels):
+                raise SpecError(f"`{inputs[0]}` has {field}, but `{other}` has {shape}", value.span)
+        if inputs == (name,) and expression == Input(0):
+            raise SpecError("this step would do nothing", statement.span)
+        scope.ledger.use(expression, field.channels, value)
+        self._append(
+            "pointwise",
+            statement,
+            ir.Pointwise(_origin(statement), len(inputs), expression),
+            field,
+            inputs,
+            name,
+        )
+
+    def _call(self, node: syntax.Call, scope: Scope, settings: Settings) -> None:
+        kind, field = node.function.text, self.fields["u"]
+        if kind in vocabulary.TERMS:
+            raise SpecError(f"`{kind}` is a term, not a step", node.span, (f"write `du/dt = {node.text}`",))
+        if kind not in vocabulary.STEPS:
+            raise vocabulary.unknown_word(
+                "step", kind, node.function, vocabulary.STEPS, vocabulary.UNSUPPORTED_STEPS
+            )
+        self._grid("u", node, scope, settings)
+        read = {"lift": _lift, "mix": _mix, "batchnorm": _batchnorm, "project": _project}[kind]
+        self._append(kind, node, *read(node, field, scope, settings))
+
+
+def _lift(
+    node: syntax.Call, field: Field, scope: Scope, settings: Settings
+) -> tuple[checked.Operation, Field]:
+    given, grid = values.arguments(node, ["out_channels"], ["size"]), settings.grid(node)
+    if field.layout.fibres:
+        raise SpecError("the field is lifted already", node.span, ("`project` it before lifting again",))
+    channels = values.channels(scope, given["out_channels"])
+    size = _DEFAULT_LIFT_SIZE
+    if "size" in given:
+        size = int(values.number(scope, given["size"], values.diameter("a kernel's size")))
+    samples = math.prod(2 * reach + 1 for reach in grid.reach((size + 1) / 2))
+    if samples * max(samples, size**2 * (grid.fibres or 1)) > limits.MAX_LIFT_BASIS:
+        message = f"this kernel's basis could exceed the limit of {limits.MAX_LIFT_BASIS:,} numbers"
+        raise SpecError(message, node.span, ("use a smaller size or a larger spacing",))
+    proof.prove_kernel_support(grid.space, node)
+    scope.ledger.proved.append(f"the kernel of `lift` is invariant under the stabiliser of {grid.space}")
+    lifting = checked.Lifting(grid, settings.boundary, field.channels.count, channels.count, size)
+    return lifting, Field(channels, grid.layout)
+
+
+def _mix(
+    node: syntax.Call, field: Field, scope: Scope, settings: Settings
+) -> tuple[checked.Operation, Field]:
+    given = values.arguments(node, ["out_channels"], ["bias", "semiring"])
+    channels = values.channels(scope, given["out_channels"])
+    if "semiring" in given:
+        values.word(scope, given["semiring"], "semiring", ["linear"], vocabulary.SEMIRINGS)
+    mix = ir.Mix(_origin(node), field.channels.count, channels.count, values.truth(scope, given.get("bias")))
+    return mix, replace(field, channels=channels)
+
+
+def _batchnorm(
+    node: syntax.Call, field: Field, scope: Scope, settings: Settings
+) -> tuple[checked.Operation, Field]:
+    values.arguments(node)
+    return ir.BatchNorm(field.channels.count, field.layout), field
+
+
+def _project(
+    node: syntax.Call, field: Field, scope: Scope, settings: Settings
+) -> tuple[checked.Operation, Field]:
+    given = values.arguments(node, ["reduction"])["reduction"]
+    reduction = cast(
+        Literal["max", "min", "sum", "mean"], values.word(scope, given, "reduction", vocabulary.REDUCTIONS)
+    )
+    if not field.layout.fibres:
+        raise SpecError(
+            f"there is no fibre to project: the field is on R{field.layout.dimensions}", node.span
+        )
+    return ir.Project(_origin(node), field.layout.fibres, reduction), replace(
+        field, layout=replace(field.layout, fibres=None)
+    )
