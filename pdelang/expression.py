@@ -60,3 +60,9 @@ def entries(*expressions: Expression) -> tuple[Entry, ...]:
     """The parameter entries that the expressions read, each once, in a fixed order."""
     found = {node for expression in expressions for node in walk(expression) if isinstance(node, Entry)}
     return tuple(sorted(found, key=lambda entry: (entry.parameter, entry.index)))
+
+
+def functions(*expressions: Expression) -> list[str]:
+    """The names of the functions that the expressions call."""
+    nodes = (node for expression in expressions for node in walk(expression))
+    return sorted({node.function for node in nodes if isinstance(node, Call)})

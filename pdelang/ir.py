@@ -16,6 +16,11 @@ from pdelang.expression import Entry, Expression, entries
 
 Boundary: TypeAlias = Literal["edge", "zero", "periodic", "reflect"]
 
+# An axis and a shift are each at most this long, so that an index fits in 32 bits.
+LARGEST_EXTENT = 1 << 29
+# A displacement this close to a whole number of samples counts as whole.
+WHOLE_SHIFT_TOLERANCE = 1e-12
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -65,6 +70,10 @@ class Radial:
     def entries(self) -> tuple[Entry, ...]:
         return entries(*self.coefficients)
 
+    @property
+    def expressions(self) -> tuple[Expression, ...]:
+        return (*self.coefficients, self.profile)
+
 
 @dataclass(frozen=True)
 class Interpolation:
@@ -82,6 +91,10 @@ class Interpolation:
     @property
     def entries(self) -> tuple[Entry, ...]:
         return entries(*self.displacement)
+
+    @property
+    def expressions(self) -> tuple[Expression, ...]:
+        return self.displacement
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,3 @@
+from pdelang.cli import main
+
+raise SystemExit(main())

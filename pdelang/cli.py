@@ -1,0 +1,150 @@
+"""The `pdelang` command. Only `doctor` imports torch, so that the others answer quickly."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pdelang.errors import Error, InputError
+from pdelang.spec import load
+
+if TYPE_CHECKING:
+    from pdelang.spec import LayerFactory
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        status: int = options.command(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # A pager has quit. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (Error, OSError) as error:
+        print(error, file=sys.stderr)
+        return 1
+    return status
+
+
+def _check(options: argparse.Namespace) -> int:
+    status = 0
+    for file in options.files:
+        try:
+            reports = [layer.report(**values) for layer, values in _layers(file, options)]
+        except Error as error:
+            print(error, file=sys.stderr)
+            status = 1
+        else:
+            print("\n\n".join([f"{file}: ok", *reports]))
+    return status
+
+
+def _show(options: argparse.Namespace) -> int:
+    from pdelang.codegen.dialect import Dialect
+    from pdelang.codegen.listing import list_program
+    from pdelang.codegen.render import join_sources
+
+    programs = [layer.example(**values) for layer, values in _layers(options.file, options)]
+    if options.target == "ir":
+        print("\n\n".join(map(list_program, programs)))
+        return 0
+    text = "\n".join(join_sources(program, Dialect(options.target, options.dtype)) for program in programs)
+    if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+        from pygments import formatters, highlight, lexers
+
+        lexer = lexers.get_lexer_by_name("cuda" if options.target == "cuda" else "cpp")
+        text = highlight(text, lexer, formatters.get_formatter_by_name("terminal"))
+    print(text, end="")
+    return 0
+
+
+def _compile(options: argparse.Namespace) -> int:
+    from pdelang.codegen.dialect import Dialect
+    from pdelang.codegen.render import render_program
+    from pdelang.runtime.cpu import require_compiler
+    from pdelang.runtime.cuda.compiler import compile_source
+
+    programs = [layer.example(**values) for layer, values in _layers(options.file, options)]
+    options.output.mkdir(parents=True, exist_ok=True)
+    for program in programs:
+        sources = render_program(program, Dialect(options.target, options.dtype))
+        if not sources:
+            print(f"{program.name}: torch runs all its steps")
+        for step, source in sources.items():
+            file = options.output / f"{program.name}.{step}.{'cu' if options.target == 'cuda' else 'cpp'}"
+            file.write_text(source, encoding="utf-8")
+            if options.target == "cpu":
+                print(file, shutil.copyfile(require_compiler().build(source), file.with_suffix(".so")))
+                continue
+            binary = compile_source(source, options.arch)
+            file.with_suffix(".cubin").write_bytes(binary.cubin)
+            print(file, file.with_suffix(".cubin"))
+            for kernel, used in sorted(binary.resources.items()):
+                print(
+                    f"  {kernel:<26}{used.registers:>4} registers{used.shared_bytes:>7} bytes shared"
+                    f"{used.spill_bytes:>5} bytes spilled"
+                )
+    return 0
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    from pdelang.runtime.doctor import examine
+
+    for subject, finding in examine():
+        print(f"{subject:<15}{finding}")
+    return 0
+
+
+def _layers(file: str, options: argparse.Namespace) -> Iterator[tuple[LayerFactory, dict[str, str]]]:
+    """The chosen layers of a file, each with the values of `--set` that it takes."""
+    layers = dict(load(file).layers)
+    if options.layer is not None:
+        if options.layer not in layers:
+            raise InputError(f"{file} has no layer {options.layer}. It has {', '.join(layers)}.")
+        layers = {options.layer: layers[options.layer]}
+    known = sorted({name for layer in layers.values() for name in layer.arguments})
+    for name, _ in options.set:
+        if name not in known:
+            raise InputError(f"--set {name}: the layers of {file} take {', '.join(known)}.")
+    for layer in layers.values():
+        yield layer, {name: value for name, value in options.set if name in layer.arguments}
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected name=value, got {text!r}")
+    return name.strip(), value.strip()
+
+
+def _parser() -> argparse.ArgumentParser:
+    choosing = argparse.ArgumentParser(add_help=False)
+    choosing.add_argument("--layer", help="only this layer")
+    choosing.add_argument(
+        "--set", action="append", default=[], type=_assignment, metavar="NAME=VALUE", help="a layer's argument"
+    )
+    generating = argparse.ArgumentParser(add_help=False, parents=[choosing])
+    generating.add_argument("file", metavar="FILE")
+    generating.add_argument("--dtype", choices=["float32", "float64"], default="float32")
+
+    parser = argparse.ArgumentParser(prog="pdelang", description="Compiles equivariant PDE layers.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    check = commands.add_parser("check", parents=[choosing], help="prove each layer equivariant")
+    check.add_argument("files", nargs="+", metavar="FILE")
+    check.set_defaults(command=_check)
+    show = commands.add_parser("show", parents=[generating], help="print the generated source")
+    show.add_argument("--target", choices=["cuda", "cpu", "ir"], default="cuda")
+    show.set_defaults(command=_show)
+    build = commands.add_parser("compile", parents=[generating], help="write each kernel's source and binary")
+    build.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+    build.add_argument("--target", choices=["cuda", "cpu"], default="cuda")
+    build.add_argument("--arch", default="sm_90", help="the GPU's architecture (default: %(default)s)")
+    build.set_defaults(command=_compile)
+    commands.add_parser("doctor", help="list the compilers, loaders, GPU and cache").set_defaults(command=_doctor)
+    return parser

@@ -1,0 +1,1 @@
+"""From IR primitives to C++ and CUDA source."""

@@ -1,0 +1,50 @@
+"""A program's IR, for reading."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pdelang import ir
+from pdelang.codegen.printer import print_with_slopes
+from pdelang.expression import Expression
+
+
+def list_program(program: ir.Program) -> str:
+    lines = [f"layer {program.name}: {program.channels} channels on {program.layout}"]
+    lines += [f"  parameter {parameter.name} {list(parameter.shape)}" for parameter in program.parameters]
+    for step in program.steps:
+        lines.append(f"  {step.output} = {step.name}({', '.join(step.inputs)})")
+        lines += [f"    {line}" for line in _details(step)]
+    return "\n".join(lines)
+
+
+def _details(step: ir.Step) -> Iterator[str]:
+    match step.primitive:
+        case ir.Evolve(_, _, stencils, rounds):
+            yield f"rounds: {rounds}"
+            for stencil in stencils:
+                yield f"{stencil.term}: {len(stencil.taps)} taps, {stencil.semiring}, boundary {stencil.boundary}"
+                yield from (f"  {line}" for line in _weights(stencil.weights))
+        case ir.Pointwise(_, _, expression):
+            yield from _formulas("value", [expression], step.inputs)
+        case ir.Project(_, fibres, reduction):
+            yield f"{reduction} over {fibres} fibres"
+        case ir.Lift(inputs, outputs, layout, boundary, coefficients):
+            yield f"{inputs} to {outputs} channels on {layout}, {coefficients} coefficients, boundary {boundary}"
+        case ir.Mix(_, inputs, outputs, bias):
+            yield f"{inputs} to {outputs} channels, {'with' if bias else 'no'} bias"
+
+
+def _weights(weights: ir.Radial | ir.Interpolation) -> Iterator[str]:
+    if isinstance(weights, ir.Radial):
+        yield f"poses: {len(weights.monomials)}"
+        yield from _formulas("metric", weights.coefficients, [])
+        yield from _formulas("profile", [weights.profile], ["squared"])
+    else:
+        frame = [f"frame[{i}]" for i in range(len(weights.frames[0]))]
+        yield from _formulas("displacement", weights.displacement, frame)
+
+
+def _formulas(label: str, expressions: Sequence[Expression], inputs: Sequence[str]) -> list[str]:
+    printed = print_with_slopes(expressions, [], "double", inputs)
+    return [*printed.declarations.splitlines(), f"{label}: {', '.join(printed.results)}"]

@@ -1,0 +1,131 @@
+"""What the templates and the launchers both need to know about a primitive's kernels."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from pdelang.codegen import tiling
+from pdelang.codegen.dialect import Dialect, winner_bytes
+from pdelang.expression import Entry, functions
+from pdelang.ir import Evolve, Interpolation, Mix, Radial, Stencil
+
+# Past this, torch's matrix product and batch norm have enough channels to spread over a device.
+MOST_MIXED_CHANNELS = 32
+
+
+def parameters_of(entries: tuple[Entry, ...]) -> tuple[str, ...]:
+    """The order in which kernels take their parameters."""
+    return tuple(dict.fromkeys(entry.parameter for entry in entries))
+
+
+def has_kernels(mix: Mix) -> bool:
+    return max(mix.in_channels, mix.out_channels) <= MOST_MIXED_CHANNELS
+
+
+def moment_tile(dialect: Dialect) -> int:
+    """The side of the square of channel pairs that one task of a moment kernel keeps in registers."""
+    return 8 if (dialect.target, dialect.precision) == ("cuda", "float32") else 4
+
+
+@dataclass(frozen=True)
+class StencilPlan:
+    """`first_column` is where the stencil's parameter gradients start in a row of partial sums."""
+
+    name: str
+    stencil: Stencil
+    dimensions: int
+    dialect: Dialect
+    first_column: int
+
+    @cached_property
+    def kind(self) -> str:
+        return self.stencil.semiring.kind
+
+    @cached_property
+    def shifted(self) -> bool:
+        return isinstance(self.stencil.weights, Interpolation)
+
+    @cached_property
+    def entries(self) -> tuple[Entry, ...]:
+        return self.stencil.weights.entries
+
+    @cached_property
+    def winner_bytes(self) -> int:
+        return winner_bytes(len(self.stencil.taps))
+
+    @cached_property
+    def padded_slopes(self) -> int:
+        """Slopes per tap, in whole 16-byte loads."""
+        return tiling.round_up(max(len(self.entries), 1), 16 // self.dialect.real_bytes)
+
+    @cached_property
+    def box(self) -> tiling.CpuBox:
+        return tiling.cpu_box(self.stencil, self.dimensions, self.dialect.real_bytes)
+
+    @cached_property
+    def tile(self) -> tiling.CudaTile | None:
+        return tiling.cuda_tile(self.stencil, self.dimensions, self.dialect.real_bytes, self.dialect.tile)
+
+    def resident_blocks(self, tracked: bool) -> int:
+        """How many tiles a multiprocessor must fit, which caps the registers short of spilling."""
+        assert self.tile is not None
+        lean = self.kind != "log" and self.dialect.real_bytes == 4 and self.tile.window_width <= 8
+        return max(1, self.tile.shape.resident_blocks - (not lean) - (tracked and not lean))
+
+    @cached_property
+    def tap_table(self) -> list[tuple[int, ...]]:
+        return [(tap.neighbour, *tiling.offset_of(tap)) for tap in self.stencil.taps]
+
+    @cached_property
+    def band_slots(self) -> list[list[list[int]]]:
+        """For each link and band of the CUDA tile, the tap of each offset, or −1 where it has none."""
+        assert self.tile is not None
+        slots = {tap: slot for slot, tap in enumerate(self.tap_table)}
+        bands = [[offset for group in band.groups for offset in group] for band in self.tile.bands]
+        rows = [[[slots.get((*link, *at), -1) for at in band] for band in bands] for link in self.tile.links]
+        return [[band + [-1] * (tiling.WARP - len(band)) for band in row] for row in rows]
+
+    @cached_property
+    def staged_slots(self) -> list[list[int]]:
+        """Where each output fibre of the CUDA tile finds its neighbours among the staged ones."""
+        assert self.tile is not None
+        staged, fibres = self.tile.staged, self.tile.fibres
+        return [[staged[f // fibres].index(one) for one in row] for f, row in enumerate(self.stencil.sources)]
+
+    @cached_property
+    def table_bytes(self) -> int:
+        """A bound on one channel's table, which the generated source asserts."""
+        real, taps = self.dialect.real_bytes, len(self.stencil.taps)
+        lists = 2 * 32 if self.dialect.target == "cuda" else real + 8
+        row = taps * (real * (1 + self.padded_slopes) + lists) + 12 * len(self.stencil.sources[0]) + 96
+        weights = self.stencil.weights
+        notes = len(weights.monomials) if isinstance(weights, Radial) else 4 * len(self.stencil.sources)
+        note = 8 * (1 + self.padded_slopes)
+        return tiling.round_up(len(self.stencil.sources) * (row + note) + notes * (note + 24) + 64, 64)
+
+
+@dataclass(frozen=True)
+class EvolvePlan:
+    stencils: tuple[StencilPlan, ...]
+    columns: tuple[Entry, ...]
+    table_bytes: int
+    functions: list[str]
+
+    @cached_property
+    def scratch_elements(self) -> int:
+        """What each CPU thread needs."""
+        return max(term.box.scratch_elements for term in self.stencils)
+
+
+def plan_evolve(evolve: Evolve, dialect: Dialect) -> EvolvePlan:
+    plans: list[StencilPlan] = []
+    columns: list[Entry] = []
+    for number, stencil in enumerate(evolve.stencils, 1):
+        word = re.search(r"([a-z]+)\(", stencil.term)
+        name = f"{word[1] if word else 'term'}_{number}"
+        plans.append(StencilPlan(name, stencil, evolve.layout.dimensions, dialect, len(columns)))
+        columns += stencil.weights.entries
+    used = functions(*(one for stencil in evolve.stencils for one in stencil.weights.expressions))
+    return EvolvePlan(tuple(plans), tuple(columns), sum(plan.table_bytes for plan in plans), used)

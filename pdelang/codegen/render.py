@@ -1,0 +1,76 @@
+"""Renders a primitive's templates into one self-contained source file."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import TypeAlias
+
+import jinja2
+
+from pdelang.codegen import plans, printer, tiling
+from pdelang.codegen.dialect import THREADS, WIDE_THREADS, Dialect, winner_bytes
+from pdelang.expression import Input
+from pdelang.ir import LARGEST_EXTENT, WHOLE_SHIFT_TOLERANCE, Evolve, Mix, Pointwise, Program, Project
+
+Generated: TypeAlias = Evolve | Pointwise | Project | Mix
+
+
+def render(primitive: Generated, dialect: Dialect) -> str:
+    template = _environment().get_template(f"{type(primitive).__name__.lower()}.j2")
+    text = template.render(op=primitive, dialect=dialect, target=dialect.target)
+    return re.sub(r"\n{3,}", "\n\n", re.sub(r" +\n", "\n", text)).strip() + "\n"
+
+
+def render_program(program: Program, dialect: Dialect) -> dict[str, str]:
+    """The source of each step that has generated kernels, by the step's name."""
+    return {
+        step.name: render(step.primitive, dialect)
+        for step in program.steps
+        if isinstance(step.primitive, Generated)
+        and (not isinstance(step.primitive, Mix) or plans.has_kernels(step.primitive))
+    }
+
+
+def join_sources(program: Program, dialect: Dialect) -> str:
+    """Every step's source, for reading. Each is compiled by itself."""
+    sources = render_program(program, dialect)
+    parts = []
+    for step in program.steps:
+        title = printer.comment(f"{program.name}, step {step.name}")
+        parts.append(f"// ===== {title} =====\n" + sources.get(step.name, "// torch runs this step.\n"))
+    return "\n".join(parts)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pdelang.codegen"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        comment=printer.comment,
+        entry_name=printer.entry_name,
+        identifier=printer.identifier,
+        literal=printer.literal,
+        table=printer.table,
+        parameters=plans.parameters_of,
+    )
+    environment.globals.update(
+        Input=Input,
+        STRIP_POINTS=tiling.STRIP_POINTS,
+        STRIP_WARPS=tiling.STRIP_WARPS,
+        THREADS=THREADS,
+        WIDE_THREADS=WIDE_THREADS,
+        moment_tile=plans.moment_tile,
+        plan_evolve=plans.plan_evolve,
+        print_with_slopes=printer.print_with_slopes,
+        indexed=lambda name, count: [f"{name}[{i}]" for i in range(count)],
+        LARGEST_EXTENT=LARGEST_EXTENT,
+        WHOLE_SHIFT_TOLERANCE=WHOLE_SHIFT_TOLERANCE,
+        winner_bytes=winner_bytes,
+    )
+    return environment

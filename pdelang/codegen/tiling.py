@@ -1,0 +1,217 @@
+"""How each target divides a stencil's work. Triples are (z, y, x), whatever the dimension."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from pdelang.ir import Interpolation, Radial, Stencil, Tap
+
+Triple: TypeAlias = tuple[int, int, int]
+
+WARP = 32
+STRIP_POINTS = 8
+STRIP_WARPS = 8
+
+# The widest vector and the tallest register block of any CPU, so that one source serves them all.
+_CPU_LANES, _CPU_ROWS = 16, 8
+_CPU_BOX_BYTES = 160 << 10
+_SHARED_BYTES = (48 << 10) - 256
+_WINDOW_REGISTERS = 64
+_UNROLLED_TAPS = 180
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def count_tiles(extents: Triple, tile: Triple) -> int:
+    return -(-extents[0] // tile[0]) * -(-extents[1] // tile[1]) * -(-extents[2] // tile[2])
+
+
+def offset_of(tap: Tap) -> Triple:
+    z, y, x = (0, 0, *tap.offset)[-3:]
+    return z, y, x
+
+
+def radii_of(stencil: Stencil) -> Triple:
+    z, y, x = (max(abs(offset_of(tap)[axis]) for tap in stencil.taps) for axis in range(3))
+    return z, y, x
+
+
+def cuda_strip(dimensions: int) -> Triple:
+    """The points of one warp, in the kernels that read global memory directly."""
+    return (1, 1, WARP * STRIP_POINTS) if dimensions == 1 else (1, STRIP_POINTS, WARP)
+
+
+@dataclass(frozen=True)
+class CpuBox:
+    """A padded copy of one tile for each of `slots` source fibres, sized to stay in the L2 cache."""
+
+    tile: Triple
+    radii: Triple
+    slots: int
+
+    @property
+    def pitch(self) -> int:
+        columns = self.tile[2] + 2 * self.radii[2]
+        return round_up(columns, _CPU_LANES * (_CPU_ROWS if self.tile[1] == 1 else 1))
+
+    @property
+    def rows(self) -> int:
+        return 1 if self.tile[1] == 1 else round_up(self.tile[1] + 2 * self.radii[1], _CPU_ROWS)
+
+    @property
+    def planes(self) -> int:
+        return self.tile[0] + 2 * self.radii[0]
+
+    @property
+    def lead(self) -> int:
+        """Unused elements in front, which align the tile's first column."""
+        return round_up(self.radii[2], _CPU_LANES) - self.radii[2]
+
+    @property
+    def elements(self) -> int:
+        return self.slots * self.planes * self.rows * self.pitch + _CPU_LANES
+
+    @property
+    def gradient_pitch(self) -> int:
+        return self.pitch + round_up(2 * self.radii[2], _CPU_LANES)
+
+    @property
+    def gradient_elements(self) -> int:
+        """One plane of the output's gradient, with enough zeros around it to fill a box's plane."""
+        return (self.rows + 2 * self.radii[1]) * self.gradient_pitch
+
+    @property
+    def scratch_elements(self) -> int:
+        return 2 * self.elements + self.gradient_elements
+
+
+def cpu_box(stencil: Stencil, dimensions: int, real_bytes: int) -> CpuBox:
+    # A run-time shift differs between output fibres, so each stages its own neighbours.
+    shifted = isinstance(stencil.weights, Interpolation)
+    slots = len(stencil.sources[0]) if shifted else len(stencil.sources)
+    tiles: dict[int, list[Triple]] = {
+        1: [(1, 1, 2048)],
+        2: [(1, 64, 128), (1, 32, 128), (1, 32, 64), (1, 16, 64)],
+        3: [(16, 16, 64), (8, 16, 64), (4, 16, 64)],
+    }
+    boxes = [CpuBox(tile, radii_of(stencil), slots) for tile in tiles[dimensions]]
+    return next((box for box in boxes if box.elements * real_bytes <= _CPU_BOX_BYTES), boxes[-1])
+
+
+@dataclass(frozen=True)
+class TileShape:
+    """The tunable part of a CUDA tile."""
+
+    thread_rows: int = 4
+    threads: int = 128
+    jobs: int = 8
+    resident_blocks: int = 4
+
+
+@dataclass(frozen=True)
+class Band:
+    """Consecutive rows of the taps' footprint, which one register window serves.
+
+    A group is one (y, x) offset, or two opposite ones that always have the same weight.
+    """
+
+    top: int
+    bottom: int
+    groups: tuple[tuple[tuple[int, int], ...], ...]
+
+
+@dataclass(frozen=True)
+class CudaTile:
+    """A block's share of a stencil that is staged in shared memory.
+
+    A job is one warp's patch of one output plane. A block computes `fibres` output fibres, and the
+    i-th such block stages the source fibres `staged[i]`. A link is a (neighbour, z offset) pair.
+    """
+
+    shape: TileShape
+    columns: int
+    extents: Triple
+    radii: Triple
+    fibres: int
+    staged: tuple[tuple[int, ...], ...]
+    links: tuple[tuple[int, int], ...]
+    bands: tuple[Band, ...]
+
+    @property
+    def window_width(self) -> int:
+        return round_up(self.columns + 2 * self.radii[2], self.columns)
+
+    @property
+    def pitch(self) -> int:
+        return self.extents[2] - self.columns + self.window_width
+
+    @property
+    def elements(self) -> int:
+        depth, height = (self.extents[axis] + 2 * self.radii[axis] for axis in range(2))
+        return len(self.staged[0]) * depth * height * self.pitch
+
+
+def cuda_tile(stencil: Stencil, dimensions: int, real_bytes: int, shape: TileShape) -> CudaTile | None:
+    """None where the taps move at run time, or are too many to unroll or to stage."""
+    footprint = {offset_of(tap)[1:] for tap in stencil.taps}
+    if not isinstance(stencil.weights, Radial) or dimensions == 1 or len(footprint) > _UNROLLED_TAPS:
+        return None
+    columns = 16 // real_bytes
+    radii = radii_of(stencil)
+    links = {(tap.neighbour, offset_of(tap)[0]) for tap in stencil.taps}
+    nearest_first = tuple(sorted(links, key=lambda link: (link[0], abs(link[1]), link[1])))
+    window_rows = _WINDOW_REGISTERS * 4 // real_bytes // round_up(columns + 2 * radii[2], columns)
+    band_rows = max(1, window_rows - shape.thread_rows + 1)
+    bands = _bands(footprint, _symmetric_offsets(stencil, stencil.weights), band_rows)
+    jobs = shape.jobs
+    while jobs >= 2:
+        fibres = min(len(stencil.sources), jobs, 8)
+        depth = jobs // fibres if dimensions == 3 else 1
+        patches = jobs // (fibres * depth)
+        across = 2 if patches >= 8 else 1
+        extents = (depth, 4 * shape.thread_rows * (patches // across), 8 * columns * across)
+        tile = CudaTile(shape, columns, extents, radii, fibres, _staged(stencil, fibres), nearest_first, bands)
+        if tile.elements * real_bytes <= _SHARED_BYTES:
+            return tile
+        jobs //= 2
+    return None
+
+
+def _staged(stencil: Stencil, fibres: int) -> tuple[tuple[int, ...], ...]:
+    starts = range(0, len(stencil.sources), fibres)
+    needed = [sorted({source for row in stencil.sources[f : f + fibres] for source in row}) for f in starts]
+    most = max(map(len, needed))
+    return tuple((*group, *group[:1] * (most - len(group))) for group in needed)
+
+
+def _symmetric_offsets(stencil: Stencil, weights: Radial) -> set[tuple[int, int]]:
+    """The offsets whose pose is that of the opposite offset, on every link of every fibre."""
+    poses = {
+        (tap.neighbour, *offset_of(tap)): column
+        for tap, column in zip(stencil.taps, zip(*weights.poses, strict=True), strict=True)
+    }
+    unlike = {(y, x) for (n, z, y, x), column in poses.items() if poses.get((n, z, -y, -x)) != column}
+    return {(y, x) for _, _, y, x in poses if (y, x) != (0, 0) and not unlike & {(y, x), (-y, -x)}}
+
+
+def _bands(footprint: set[tuple[int, int]], symmetric: set[tuple[int, int]], rows: int) -> tuple[Band, ...]:
+    radius = max(abs(y) for y, _ in footprint)
+    # One warp vote covers a band, so it has at most a warp's worth of taps.
+    while rows > 1 and len(footprint) > WARP and rows * (2 * max(x for _, x in footprint) + 1) > WARP:
+        rows -= 1
+    first = -(rows // 2) - rows * math.ceil(radius / rows)
+    bands = []
+    for top in range(first, radius + 1, rows):
+        inside = {(y, x) for y, x in footprint if top <= y < top + rows}
+        groups = {
+            tuple(sorted({(y, x), (-y, -x)})) if (y, x) in symmetric and (-y, -x) in inside else ((y, x),)
+            for y, x in inside
+        }
+        if groups:
+            ordered = tuple(sorted(groups, key=lambda group: (math.hypot(*group[0]), group)))
+            bands.append(Band(min(y for y, _ in inside), max(y for y, _ in inside), ordered))
+    return tuple(sorted(bands, key=lambda band: abs(band.top + band.bottom)))

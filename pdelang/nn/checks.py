@@ -1,0 +1,58 @@
+"""Refuses tensors that a layer's kernels would misread."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from pdelang.errors import InputError
+from pdelang.ir import LARGEST_EXTENT, Program
+from pdelang.runtime.dispatch import KERNEL_DTYPES
+
+
+def checked_input(program: Program, u: Tensor) -> Tensor:
+    """The input, in float32 if autocast has narrowed it."""
+    if not isinstance(u, Tensor):
+        raise InputError(f"{program.name} expected a torch.Tensor, got {type(u).__name__}.")
+    if u.is_nested or u.layout != torch.strided:
+        raise InputError(f"{program.name} expected a dense tensor, got a sparse or nested one.")
+    layout = program.layout
+    rank = 2 + (layout.fibres is not None) + layout.dimensions
+    if u.dim() != rank:
+        raise _misfit(program, u, f"{rank} axes", u.dim())
+    if u.shape[1] != program.channels:
+        raise _misfit(program, u, f"{program.channels} channels", u.shape[1])
+    if layout.fibres is not None and u.shape[2] != layout.fibres:
+        raise _misfit(program, u, f"{layout.fibres} orientations", u.shape[2])
+    for extent in u.shape[-layout.dimensions :]:
+        if extent < 1 or (not torch.compiler.is_compiling() and extent > LARGEST_EXTENT):
+            raise _misfit(program, u, f"1 to {LARGEST_EXTENT} samples along each spatial axis", extent)
+    return widened(program.name, u)
+
+
+def widened(layer: str, u: Tensor) -> Tensor:
+    if u.dtype in KERNEL_DTYPES:
+        return u
+    if u.dtype in (torch.float16, torch.bfloat16) and torch.is_autocast_enabled(u.device.type):
+        return u.float()
+    raise InputError(f"{layer} expected torch.float32 or torch.float64, got {u.dtype}.")
+
+
+def checked_parameter(name: str, parameter: Tensor, shape: tuple[int, ...], u: Tensor) -> Tensor:
+    if parameter.dtype != u.dtype:
+        raise InputError(f"Expected an input of {parameter.dtype}, the dtype of {name}, got {u.dtype}.")
+    if parameter.device != u.device:
+        raise InputError(f"Expected an input on {parameter.device}, the device of {name}, got {u.device}.")
+    if parameter.shape != shape:
+        raise InputError(f"Expected {name} to have the shape {list(shape)}, got {list(parameter.shape)}.")
+    return parameter
+
+
+def _misfit(program: Program, u: Tensor, expected: str, actual: int) -> InputError:
+    layout = program.layout
+    fibres = [] if layout.fibres is None else [str(layout.fibres)]
+    axes = ["batch", str(program.channels), *fibres, *["depth", "height", "width"][-layout.dimensions :]]
+    return InputError(
+        f"{program.name} expected {expected}, got {actual}: "
+        f"its input is [{', '.join(axes)}], and this tensor is {list(u.shape)}."
+    )

@@ -1,0 +1,107 @@
+"""A lowered layer as a torch module."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from pdelang import ir
+from pdelang.codegen.dialect import Dialect, Target
+from pdelang.codegen.plans import parameters_of
+from pdelang.codegen.render import join_sources
+from pdelang.errors import InputError
+from pdelang.nn.checks import checked_input, checked_parameter, widened
+from pdelang.nn.lift import Lift
+from pdelang.nn.mix import NORMS, Mix
+from pdelang.runtime import dispatch
+from pdelang.runtime.description import describe
+
+
+class _Stage(NamedTuple):
+    """A step, with what each call needs of it. `done` are the fields that no later step reads."""
+
+    step: ir.Step
+    description: str
+    parameters: tuple[tuple[str, tuple[int, ...]], ...]
+    done: tuple[str, ...]
+
+
+class Layer(nn.Module):
+    """One layer of a spec. Its trainable declarations are parameters, and its trained steps children."""
+
+    def __init__(self, program: ir.Program) -> None:
+        super().__init__()
+        self.program = program
+        for declared in program.parameters:
+            self.register_parameter(declared.name, nn.Parameter(torch.empty(declared.shape)))
+        self.reset_parameters()
+        for step in program.steps:
+            match step.primitive:
+                case ir.Lift():
+                    self.add_module(step.name, Lift(step.primitive))
+                case ir.Mix():
+                    self.add_module(step.name, Mix(step.primitive))
+                case ir.BatchNorm(channels, layout):
+                    self.add_module(step.name, NORMS[2 + bool(layout.fibres) + layout.dimensions](channels))
+        self._stages = tuple(_stage(program, index) for index in range(len(program.steps)))
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Draws the declarations afresh. As in torch, children have their own method."""
+        for declared in self.program.parameters:
+            parameter: Tensor = getattr(self, declared.name)
+            low, high = parameter.new_tensor(declared.ranges).T.reshape(2, *declared.shape[1:])
+            parameter.copy_(low + (high - low) * torch.rand_like(parameter))
+
+    def forward(self, u: Tensor) -> Tensor:
+        fields = {"u": checked_input(self.program, u)}
+        fused = False
+        for index, (step, description, parameters, done) in enumerate(self._stages):
+            if fused:
+                fused = False
+                continue
+            inputs = [widened(self.program.name, fields[name]) for name in step.inputs]
+            for name in done:
+                del fields[name]
+            if isinstance(step.primitive, ir.Evolve | ir.Pointwise | ir.Project):
+                inputs += [checked_parameter(name, getattr(self, name), shape, inputs[0]) for name, shape in parameters]
+                fields[step.output] = dispatch.run(step.primitive, description, inputs)
+                continue
+            child, result = getattr(self, step.name), None
+            following = self._stages[index + 1].step if index + 1 < len(self._stages) else step
+            if isinstance(child, Mix) and isinstance(following.primitive, ir.BatchNorm):
+                result = child.then(getattr(self, following.name), inputs[0])
+                fused = result is not None
+            elif isinstance(step.primitive, ir.BatchNorm) and getattr(child, "weight", None) is not None:
+                checked_parameter(f"{step.name}.weight", child.weight, (step.primitive.channels,), inputs[0])
+            fields[step.output] = child(inputs[0]) if result is None else result
+        return fields["u"]
+
+    def source(self, target: Target = "cuda") -> str:
+        """The generated source of every step, forward and backward, for the parameters' dtype."""
+        if target not in ("cuda", "cpu"):
+            raise InputError(f'Unknown target {target!r}: expected "cuda" or "cpu".')
+        double = any(parameter.dtype == torch.float64 for parameter in self.parameters())
+        return join_sources(self.program, Dialect(target, "float64" if double else "float32"))
+
+    def _get_name(self) -> str:
+        return self.program.name
+
+    def extra_repr(self) -> str:
+        origins = (getattr(step.primitive, "origin", "") for step in self.program.steps if step.name not in self._modules)
+        return "\n".join(dict.fromkeys(origins))
+
+
+def _stage(program: ir.Program, index: int) -> _Stage:
+    step = program.steps[index]
+    needed = {"u"}
+    for later in reversed(program.steps[index + 1 :]):
+        needed = (needed - {later.output}) | set(later.inputs)
+    done = tuple(sorted(set(step.inputs) - (needed - {step.output})))
+    if not isinstance(step.primitive, ir.Evolve | ir.Pointwise | ir.Project):
+        return _Stage(step, "", (), done)
+    names = () if isinstance(step.primitive, ir.Project) else parameters_of(step.primitive.entries)
+    shapes = {declared.name: declared.shape for declared in program.parameters}
+    return _Stage(step, describe(step.primitive), tuple((name, shapes[name]) for name in names), done)

@@ -1,0 +1,1 @@
+"""Compiles, loads and runs kernels as differentiable torch operations."""

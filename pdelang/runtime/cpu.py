@@ -1,0 +1,96 @@
+"""C++ source as callable kernels, built with the system's compiler."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from pdelang.errors import BackendError
+from pdelang.runtime.cache import cached
+
+REMEDY = "Install g++ or clang++ (`apt install g++`, or `xcode-select --install`), or name one in CXX."
+_FLAGS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-fno-strict-aliasing", "-fPIC")
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """`macros` are the predefined ones, which name the version and the processor's features."""
+
+    command: tuple[str, ...]
+    macros: str
+
+    def build(self, source: str) -> Path:
+        def link(library: Path) -> None:
+            file = library.with_suffix(".cpp")
+            file.write_text(source, encoding="utf-8")
+            done = _run([*self.command, "-shared", str(file), "-o", str(library), "-lm"])
+            if done.returncode:
+                raise BackendError(f"{self.command[0]} failed on a generated kernel:\n{done.stderr[-4000:]}")
+
+        return cached([source, self.macros, *self.command], ".so", link)
+
+    def describe(self) -> str:
+        vectors = next((name for name in ("AVX512F", "AVX2") if f"__{name}__" in self.macros), "128-bit")
+        version = _run([self.command[0], "--version"]).stdout.partition("\n")[0]
+        return f"{version}, with {vectors} vectors"
+
+
+@cache
+def find_compiler() -> Compiler | None:
+    named = shlex.split(os.environ.get("CXX", ""))
+    processor = shlex.split(os.environ.get("PDELANG_CPU_FLAGS", "-march=native"))
+    for program in [named] if named else [["c++"], ["g++"], ["clang++"]]:
+        if shutil.which(program[0]):
+            command = (*program, *_FLAGS, *processor)
+            probe = _run([*command, "-x", "c++", "-dM", "-E", os.devnull])
+            if probe.returncode == 0:
+                return Compiler(command, "\n".join(sorted(probe.stdout.splitlines())))
+    return None
+
+
+def require_compiler() -> Compiler:
+    compiler = find_compiler()
+    if compiler is None:
+        raise BackendError(f"No working C++ compiler was found. {REMEDY}")
+    return compiler
+
+
+class CpuModule:
+    """The `extern "C"` kernels of one source."""
+
+    def __init__(self, source: str) -> None:
+        library = require_compiler().build(source)
+        try:
+            self._library = ctypes.CDLL(str(library))
+        except OSError as error:
+            raise BackendError(f"Cannot load a kernel: {error}. Try another PDELANG_CACHE.") from error
+        self._kernels: dict[str, Callable[..., None]] = {}
+
+    def launch(self, kernel: str, tasks: int, threads: int, arguments: Sequence[int | float]) -> None:
+        """An int is passed as a pointer or a long long, and a float as a double."""
+        if kernel not in self._kernels:
+            function = self._library[kernel]
+            kinds = [ctypes.c_double if isinstance(one, float) else ctypes.c_int64 for one in arguments]
+            function.argtypes, function.restype = [*[ctypes.c_int64] * 3, *kinds], None
+            self._kernels[kernel] = function
+        self._kernels[kernel](team_runner(), threads, tasks, *arguments)
+
+
+@cache
+def team_runner() -> int:
+    """The address of the entry point of torch's OpenMP runtime, or 0 where it has none."""
+    import torch
+
+    runner = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return (runner and ctypes.cast(runner, ctypes.c_void_p).value) or 0
+
+
+def _run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)

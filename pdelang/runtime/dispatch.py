@@ -1,0 +1,164 @@
+"""Runs a primitive as a differentiable torch operation, on whichever back end applies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from pdelang.codegen.render import Generated
+from pdelang.errors import BackendError, InputError
+from pdelang.ir import Evolve, Mix, Pointwise, Project
+from pdelang.runtime import cpu, reference
+from pdelang.runtime.backends import Engine, choice, engine_for
+from pdelang.runtime.description import parse
+from pdelang.runtime.operators.base import Operator
+from pdelang.runtime.operators.evolve import EvolveOperator
+from pdelang.runtime.operators.mix import MixBatchNorm, MixOperator
+from pdelang.runtime.operators.pointwise import PointwiseOperator, ProjectOperator
+
+_OPERATORS: dict[type, type[Operator[Any]]] = {
+    Evolve: EvolveOperator,
+    Mix: MixOperator,
+    Pointwise: PointwiseOperator,
+    Project: ProjectOperator,
+}
+KERNEL_DTYPES = (torch.float32, torch.float64)
+
+
+def run(primitive: Generated, description: str, inputs: Sequence[Tensor]) -> Tensor:
+    """`description` is the primitive's. `inputs` are its fields and then its parameters."""
+    u = inputs[0]
+    if choice.reference or not (u.is_cpu or u.is_cuda):
+        return reference.interpret(primitive, inputs)
+    if _is_traced(inputs):
+        needs = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]
+        traced: Tensor = _forward(description, list(inputs), needs)[0]
+        return traced
+    engine = eager_engine(inputs)
+    if engine is None:
+        return reference.interpret(primitive, inputs)
+    return _apply(_operator(description, engine, u.dtype), inputs)
+
+
+def run_mix_batchnorm(description: str, engine: Engine, norm: _BatchNorm, u: Tensor, weight: Tensor) -> Tensor:
+    mix = _operator(description, engine, u.dtype)
+    assert isinstance(mix, MixOperator)
+    return _apply(MixBatchNorm(mix, norm), (u, weight, norm.weight, norm.bias))
+
+
+def eager_engine(inputs: Sequence[Tensor]) -> Engine | None:
+    """The engine that may be handed these tensors' pointers, if any."""
+    if choice.reference or _is_traced(inputs):
+        return None
+    # Each of these follows torch's own operations, and would miss what a kernel does.
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0 or torch.jit.is_tracing():
+        return None
+    return engine_for(inputs[0])
+
+
+def _is_traced(inputs: Sequence[Tensor]) -> bool:
+    return torch.compiler.is_compiling() or any(type(one) not in (Tensor, torch.nn.Parameter) for one in inputs)
+
+
+@cache
+def _operator(description: str, engine: Engine, dtype: torch.dtype) -> Operator[Any]:
+    primitive = parse(description)
+    return _OPERATORS[type(primitive)](primitive, engine, dtype)
+
+
+def _contiguous(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [tensor.contiguous() for tensor in tensors]
+
+
+def _apply(operator: Operator[Any] | MixBatchNorm, inputs: Sequence[Tensor]) -> Tensor:
+    if not torch.is_grad_enabled():
+        return operator.forward(_contiguous(inputs), [False] * len(inputs))[0]
+    result: Tensor = _Kernels.apply(operator, *_contiguous(inputs))
+    return result
+
+
+class _Kernels(torch.autograd.Function):
+    """The eager path: a fraction of a custom operator's cost, and it never imports the compiler."""
+
+    @staticmethod
+    def forward(ctx: Any, operator: Operator[Any] | MixBatchNorm, *inputs: Tensor) -> Tensor:
+        ctx.operator = operator
+        result, *kept = operator.forward(inputs, ctx.needs_input_grad[1:])
+        ctx.save_for_backward(*inputs, *kept)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        needs, saved = ctx.needs_input_grad[1:], _contiguous(ctx.saved_tensors)
+        inputs, kept = saved[: len(needs)], saved[len(needs) :]
+        if not torch.is_grad_enabled():
+            return None, *ctx.operator.backward(grad.contiguous(), inputs, kept, needs)
+        # The gradient will itself be differentiated. Views keep apart inputs that depend on each other.
+        inputs = [tensor.view_as(tensor) for tensor in inputs]
+        wanted = [tensor for tensor, needed in zip(inputs, needs, strict=True) if needed]
+        result = ctx.operator.interpret(inputs)
+        found = iter(torch.autograd.grad(result, wanted, grad, create_graph=True, materialize_grads=True))
+        return None, *(next(found) if needed else None for needed in needs)
+
+
+def _traced_operator(description: str, inputs: Sequence[Tensor]) -> Operator[Any]:
+    # An exported graph is called without its layer's checks.
+    kinds = {(tensor.dtype, tensor.device) for tensor in inputs}
+    if len(kinds) > 1 or inputs[0].dtype not in KERNEL_DTYPES:
+        raise InputError(f"Expected float32 or float64 tensors of one dtype on one device, got {kinds}.")
+    engine = engine_for(inputs[0])
+    if engine is None:
+        raise BackendError(f"A traced layer needs generated kernels on {inputs[0].device}. {cpu.REMEDY}")
+    return _operator(description, engine, inputs[0].dtype)
+
+
+@torch.library.custom_op("pdelang::forward", mutates_args=())
+def _forward(description: str, inputs: list[Tensor], needs: list[bool]) -> list[Tensor]:
+    return _traced_operator(description, inputs).forward(_contiguous(inputs), needs)
+
+
+@_forward.register_fake
+def _forward_shapes(description: str, inputs: list[Tensor], needs: list[bool]) -> list[Tensor]:
+    return _traced_operator(description, inputs).allocate(_contiguous(inputs), needs)
+
+
+@torch.library.custom_op("pdelang::backward", mutates_args=())
+def _backward(
+    description: str, grad: Tensor, inputs: list[Tensor], kept: list[Tensor], needs: list[bool]
+) -> list[Tensor]:
+    operator = _traced_operator(description, inputs)
+    found = operator.backward(grad.contiguous(), _contiguous(inputs), _contiguous(kept), needs)
+    return [gradient for gradient, needed in zip(found, needs, strict=True) if needed and gradient is not None]
+
+
+@_backward.register_fake
+def _backward_shapes(
+    description: str, grad: Tensor, inputs: list[Tensor], kept: list[Tensor], needs: list[bool]
+) -> list[Tensor]:
+    return [tensor.new_empty(tensor.shape) for tensor, needed in zip(inputs, needs, strict=True) if needed]
+
+
+def _keep(ctx: Any, inputs: tuple[str, list[Tensor], list[bool]], output: list[Tensor]) -> None:
+    ctx.description, tensors, ctx.planned = inputs
+    ctx.needs = [tensor.requires_grad for tensor in tensors]
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.save_for_backward(*tensors, *output[1:])
+
+
+def _differentiate(ctx: Any, grads: list[Tensor]) -> tuple[None, list[Tensor | None], None]:
+    needs, saved = ctx.needs, list(ctx.saved_tensors)
+    inputs, kept = saved[: len(needs)], saved[len(needs) :]
+    if needs != list(ctx.planned):
+        # The graph was exported with other tensors frozen, so it kept too little or too much.
+        kept = _forward(ctx.description, inputs, needs)[1:]
+    found = iter(_backward(ctx.description, grads[0], inputs, kept, needs))
+    return None, [next(found) if needed else None for needed in needs], None
+
+
+_forward.register_autograd(_differentiate, setup_context=_keep)

@@ -1,0 +1,1 @@
+"""Launchers: each allocates a primitive's results and calls its generated kernels."""

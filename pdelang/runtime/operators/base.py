@@ -1,0 +1,83 @@
+"""What all launchers share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Generic, TypeAlias, TypeVar
+
+import torch
+from torch import Tensor
+
+from pdelang.codegen.dialect import THREADS, WIDE_THREADS, Dialect
+from pdelang.codegen.render import Generated, render
+from pdelang.codegen.tiling import round_up
+from pdelang.runtime import reference
+from pdelang.runtime.backends import Engine, Module
+
+Primitive = TypeVar("Primitive", bound=Generated)
+Argument: TypeAlias = Tensor | int | float | None
+Gradients: TypeAlias = list[Tensor | None]
+
+WINNER_TYPES = {1: torch.uint8, 2: torch.int16}
+
+
+class Operator(ABC, Generic[Primitive]):
+    """Inputs are the contiguous fields and then the parameters. `needs` says which want a gradient."""
+
+    def __init__(self, primitive: Primitive, engine: Engine, dtype: torch.dtype) -> None:
+        self.primitive = primitive
+        self.engine = engine
+        self.on_gpu = engine.target == "cuda"
+        self.dialect = Dialect(engine.target, "float32" if dtype == torch.float32 else "float64", engine.tile)
+
+    @abstractmethod
+    def allocate(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
+        """The result, followed by what the backward pass keeps, all uninitialised."""
+
+    @abstractmethod
+    def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
+        """Fills what `allocate` gives."""
+
+    @abstractmethod
+    def backward(
+        self, grad: Tensor, inputs: Sequence[Tensor], kept: Sequence[Tensor], needs: Sequence[bool]
+    ) -> Gradients:
+        """A gradient for each input that needs one."""
+
+    def interpret(self, inputs: Sequence[Tensor]) -> Tensor:
+        """The same result in plain torch, which can be differentiated any number of times."""
+        return reference.interpret(self.primitive, inputs)
+
+    @cached_property
+    def module(self) -> Module:
+        return _load(self.engine, render(self.primitive, self.dialect))
+
+    def launch(self, kernel: str, tasks: int, *arguments: Argument, threads: int = THREADS) -> None:
+        """`threads` is the size of a CUDA block. None is a null pointer."""
+        if tasks:
+            raw = [one.data_ptr() if isinstance(one, Tensor) else 0 if one is None else one for one in arguments]
+            self.module.launch(kernel, tasks, threads if self.on_gpu else torch.get_num_threads(), raw)
+
+    def chunks(self, outer: int, points: int, blocks: int = 8192) -> tuple[int, int]:
+        """Divides `outer` runs of `points` into tasks, about `blocks` on a GPU: their size, and how many."""
+        size = min(round_up(outer * points // blocks + 1, THREADS), 1 << 14) if self.on_gpu else 2048
+        return size, outer * -(-points // size)
+
+    def parameter_gradients(self, partials: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+        """Adds up `[channels, rows, columns]` partial sums."""
+        channels, rows, _ = partials.shape
+        gradients = [torch.empty_like(parameter) for parameter in parameters]
+        self.launch("parameter_gradients", channels, partials, rows, *strided(gradients), threads=WIDE_THREADS)
+        return gradients
+
+
+def strided(parameters: Sequence[Tensor]) -> list[Argument]:
+    """Each parameter, followed by its number of entries per channel."""
+    return [one for parameter in parameters for one in (parameter, parameter.numel() // parameter.shape[0])]
+
+
+@lru_cache(maxsize=256)
+def _load(engine: Engine, source: str) -> Module:
+    return engine.load(source)

@@ -1,0 +1,40 @@
+"""The IR in plain torch: slow, on any device, and differentiated by autograd."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pdelang.codegen.plans import parameters_of
+from pdelang.codegen.render import Generated
+from pdelang.ir import Evolve, Mix, Pointwise, Project
+from pdelang.runtime.reference.expressions import evaluate
+from pdelang.runtime.reference.stencils import apply_stencil
+from pdelang.runtime.reference.tables import build_table
+
+
+def interpret(primitive: Generated, inputs: Sequence[Tensor]) -> Tensor:
+    """`inputs` are the primitive's fields and then its parameters."""
+    u = inputs[0]
+    match primitive:
+        case Evolve(_, layout, stencils, rounds):
+            parameters = dict(zip(parameters_of(primitive.entries), inputs[1:], strict=True))
+            tables = [build_table(stencil, parameters, u) for stencil in stencils]
+            u = u if layout.fibres else u.unsqueeze(2)
+            for stencil, table in list(zip(stencils, tables, strict=True)) * rounds:
+                u = apply_stencil(stencil, table, u)
+            return u if layout.fibres else u.squeeze(2)
+        case Pointwise(_, fields, expression):
+            parameters = dict(zip(parameters_of(primitive.entries), inputs[fields:], strict=True))
+            return evaluate(expression, parameters, inputs[:fields], u.new_empty([1] * (u.dim() - 1))).expand_as(u).clone()
+        case Project(_, _, "max" | "min" as reduction):
+            # Unlike amax, these give a tie's gradient to the lowest index.
+            return (u.max(2) if reduction == "max" else u.min(2)).values
+        case Project(_, _, reduction):
+            return u.sum(2) if reduction == "sum" else u.mean(2)
+        case Mix():
+            with torch.autocast("cuda" if u.is_cuda else "cpu", enabled=False):
+                mixed = inputs[1] @ u.flatten(2)
+            return (mixed + inputs[2][:, None] if len(inputs) > 2 else mixed).unflatten(2, u.shape[2:])
