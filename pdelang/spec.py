@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import numbers
 import os
-import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 from pdelang import ir
 from pdelang.analysis import checked
 from pdelang.analysis.layers import Template, check_layer, read_file
+from pdelang.analysis.limits import depth_guard
 from pdelang.errors import InputError, SpecError
 from pdelang.grammar.parser import MAX_CHARACTERS, parse, parse_expression
 from pdelang.grammar.source import Source
@@ -97,8 +98,10 @@ class LayerFactory:
             return value
         if value is None or isinstance(value, bool):
             return str(value).lower()
-        if isinstance(value, numbers.Real) and (abs(value) <= sys.float_info.max or abs(value) == math.inf):
-            return repr(float(value)).removesuffix(".0")
+        if isinstance(value, numbers.Real):
+            with contextlib.suppress(OverflowError):
+                if not math.isnan(value):
+                    return repr(float(value)).removesuffix(".0")
         if isinstance(value, list | tuple) and depth < 8:
             return f"[{', '.join(self._as_text(name, item, depth + 1) for item in value)}]"
         kind = (
@@ -117,11 +120,9 @@ class LayerFactory:
 @functools.lru_cache(maxsize=128)
 def _build(template: Template, arguments: tuple[tuple[str, str], ...]) -> _Build:
     given = {name: parse_expression(text, f"<argument {name}>") for name, text in arguments}
-    try:
+    with depth_guard(template.layer.name):
         layer = check_layer(template, given)
         return _Build(layer, *lower(layer))
-    except RecursionError:
-        raise SpecError("this layer's definitions nest too deeply", template.layer.name.span) from None
 
 
 class Spec:

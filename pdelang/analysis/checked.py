@@ -66,6 +66,7 @@ class Evolution:
 
 @dataclass(frozen=True)
 class Lifting:
+    node: syntax.Call
     grid: Grid
     boundary: ir.Boundary
     in_channels: int

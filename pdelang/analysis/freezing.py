@@ -75,7 +75,7 @@ def value_at(expression: sympy.Expr, point: Mapping[sympy.Symbol, float]) -> flo
 
 
 def chain(function: Function, *arguments: Expression) -> Expression:
-    """A call with constants folded. More than two arguments associate in halves, which keeps trees shallow."""
+    """A call with constants folded. Many arguments associate in halves, which keeps trees shallow."""
     if len(arguments) > 2:
         middle = (len(arguments) + 1) // 2
         halves = (arguments[:middle], arguments[middle:])

@@ -10,6 +10,7 @@ import sympy
 from pdelang import ir
 from pdelang.analysis import checked, declarations, values, vocabulary
 from pdelang.analysis.ledger import Ledger
+from pdelang.analysis.limits import depth_guard
 from pdelang.analysis.scope import Alias, Binding, Scope, Tensor, Variable
 from pdelang.analysis.settings import Settings
 from pdelang.analysis.steps import Field, Flow
@@ -36,9 +37,11 @@ def read_file(items: Iterable[syntax.Item]) -> Iterator[Template]:
                 _check_signature(item)
                 yield Template(item, scope, settings)
             case syntax.Setting():
-                settings = settings.updated(item, scope)
+                with depth_guard(item):
+                    settings = settings.updated(item, scope)
             case syntax.Declaration(keyword="const"):
-                scope = scope.bind(declarations.alias(item.name, item.value, scope))
+                with depth_guard(item):
+                    scope = scope.bind(declarations.alias(item.name, item.value, scope))
             case syntax.Definition():
                 notes = (f"the supported terms are {listing(vocabulary.TERMS)}",)
                 raise SpecError("`term` definitions are not supported", item.name.span, notes)
@@ -70,7 +73,6 @@ def check_layer(template: Template, given: Mapping[str, syntax.Expression]) -> c
     layer, settings, ledger = template.layer, template.settings, Ledger()
     scope = _bind_arguments(template, given, ledger)
     channels = values.channels(scope, layer.parameters[0].name)
-    declared: dict[str, syntax.Name] = {}
     proved_tensors: set[str] = set()
     start: tuple[Grid, Flow] | None = None
 
@@ -99,7 +101,6 @@ def check_layer(template: Template, given: Mapping[str, syntax.Expression]) -> c
             name = binding.name.text
             is_file_constant = name in scope.names and scope.names[name] is template.constants.names.get(name)
             scope = scope.bind(binding, shadowing=is_file_constant)
-            declared[name] = binding.name
 
     for name, binding in scope.names.items():
         if isinstance(binding, Tensor) and name not in proved_tensors:
@@ -116,7 +117,7 @@ def check_layer(template: Template, given: Mapping[str, syntax.Expression]) -> c
         name=layer.name.text,
         channels=channels.count,
         grid=grid,
-        parameters=tuple(_parameters(declared, ledger, flow.steps)),
+        parameters=tuple(_parameters(scope, flow.steps)),
         steps=tuple(flow.steps),
         leaves=ledger.leaves(),
         examples={s.name: v if isinstance(v, str) else f"{v:g}" for s, v in ledger.examples.items()},
@@ -154,13 +155,11 @@ def _check_results_are_used(steps: list[checked.Step]) -> None:
         needed = (needed - {step.output}) | set(step.inputs)
 
 
-def _parameters(
-    declared: Mapping[str, syntax.Name], ledger: Ledger, steps: list[checked.Step]
-) -> Iterator[ir.Parameter]:
+def _parameters(scope: Scope, steps: list[checked.Step]) -> Iterator[ir.Parameter]:
+    """The trainable declarations, in the order of the text."""
     step_names = {step.name for step in steps}
-    for word, name in declared.items():
-        if (trainable := ledger.trainables.get(word)) is None:
-            continue
+    for trainable in sorted(scope.ledger.trainables.values(), key=lambda t: t.name.span.line):
+        name, word = trainable.name, trainable.name.text
         if word.startswith("_") or word in vocabulary.MODULE_ATTRIBUTES or word in step_names:
             owner = "one of its steps" if word in step_names else "the module itself"
             message = f"`{word}` cannot name a parameter: that attribute of the layer is reserved for {owner}"

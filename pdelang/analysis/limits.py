@@ -1,5 +1,11 @@
 """Bounds on a spec, far above real use. They keep every check and every refusal quick."""
 
+import contextlib
+from collections.abc import Iterator
+
+from pdelang.errors import SpecError
+from pdelang.grammar import syntax
+
 MAX_NAMES = 1000
 MAX_NODES = 2000
 MAX_EXPONENT = 64
@@ -11,3 +17,12 @@ MAX_ROUNDS = 1000
 MAX_LIFT_BASIS = 2**24
 # Times and spacings lie between this and its reciprocal, so that their squares fit float32.
 MAX_SCALE = 1e12
+
+
+@contextlib.contextmanager
+def depth_guard(place: syntax.Node) -> Iterator[None]:
+    """The parser bounds the depth of one expression, but names can chain expressions to any depth."""
+    try:
+        yield
+    except RecursionError:
+        raise SpecError("the definitions here nest more deeply than the limit", place.span) from None

@@ -35,31 +35,32 @@ def pointwise(node: syntax.Expression, fields: tuple[str, ...], scope: Scope, sp
         name: Variable(syntax.Name(node.span, name), sympy.Symbol(name, real=True)) for name in fields
     }
     scope = Scope({**scope.names, **variables}, scope.ledger)
-    names = [part for part in syntax.walk(node) if isinstance(part, syntax.Name)]
-    for name in names:
-        if name.text not in fields and scope.value(name, space).has(*space.vectors, *space.covectors):
+    for part in syntax.walk(node):
+        # Evaluating a call of anything but a pointwise function refuses it, with suggestions.
+        if not _is_operation(part) and scope.value(part, space).has(*space.vectors, *space.covectors):
             raise SpecError(
-                f"expected a number or a field, but `{name.text}` is a vector or a form", name.span
+                f"expected a number or a field, but `{part.text}` is a vector or a form", part.span
             )
-    if any(name.text in space.symbols for name in names):
+    if any(part.text in space.symbols for part in syntax.walk(node)):
         return _without_coordinates(node, fields, scope, space)
 
     # Built straight from the syntax: sympy would rewrite u - u or 0*u, and lose their NaNs.
     def build(part: syntax.Expression) -> Expression:
         if isinstance(part, syntax.Name) and part.text in fields:
             return Input(fields.index(part.text))
-        is_function = isinstance(part, syntax.Call) and part.function.text in arithmetic.FUNCTIONS
-        if isinstance(part, syntax.Operation | syntax.Call) and (
-            is_function or isinstance(part, syntax.Operation)
-        ):
-            varying = (
-                leaf.text in fields or leaf.text in scope.ledger.trainables for leaf in syntax.walk(part)
-            )
-            if any(varying):
-                return chain(arithmetic.function_of(part), *map(build, syntax.children(part)))
+        varies = any(
+            leaf.text in fields or leaf.text in scope.ledger.trainables for leaf in syntax.walk(part)
+        )
+        if varies and isinstance(part, syntax.Operation | syntax.Call):
+            return chain(arithmetic.function_of(part), *map(build, syntax.children(part)))
         return scope.ledger.freeze(scope.value(part, space), part)
 
     return build(node)
+
+
+def _is_operation(node: syntax.Expression) -> bool:
+    is_function = isinstance(node, syntax.Call) and node.function.text in arithmetic.FUNCTIONS
+    return is_function or isinstance(node, syntax.Operation)
 
 
 def _without_coordinates(

@@ -78,13 +78,14 @@ def solve_family(space: Space, family: str, place: syntax.Node) -> tuple[sympy.E
         general = sympy.Add(*(sympy.Symbol(f"k{i + 1}") * member for i, member in enumerate(basis)))
         changes = {g.name: space.lie_derivative(general, g).expand() for g in stabiliser(space)}
         broken = {name: change for name, change in changes.items() if change != 0}
+        written = show(space.in_coordinates(general))
         raise EquivarianceError(
             f"no nonzero {'vector field' if kind == 'vector' else f'{family} metric'} on {space.name} "
             f"is invariant under {space.group.name}",
             place.span,
             (
                 *(
-                    f"residual: {name} changes {show(space.in_coordinates(general))} at the rate {show(change)}"
+                    f"residual: {name} changes {written} at the rate {show(change)}"
                     for name, change in broken.items()
                 ),
                 f"fix: {remedy(space, kind)}",

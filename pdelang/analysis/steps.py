@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import collections
-import math
 import re
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Literal, cast
 
 from pdelang import ir
-from pdelang.analysis import checked, limits, proof, terms, values, vocabulary
+from pdelang.analysis import checked, proof, terms, values, vocabulary
 from pdelang.analysis.ledger import Channels
 from pdelang.analysis.pointwise import pointwise, substitute
 from pdelang.analysis.scope import Scope
@@ -160,13 +159,9 @@ def _lift(
     size = _DEFAULT_LIFT_SIZE
     if "size" in given:
         size = int(values.number(scope, given["size"], values.diameter("a kernel's size")))
-    samples = math.prod(2 * reach + 1 for reach in grid.reach((size + 1) / 2))
-    if samples * max(samples, size**2 * (grid.fibres or 1)) > limits.MAX_LIFT_BASIS:
-        message = f"this kernel's basis could exceed the limit of {limits.MAX_LIFT_BASIS:,} numbers"
-        raise SpecError(message, node.span, ("use a smaller size or a larger spacing",))
     proof.prove_kernel_support(grid.space, node)
     scope.ledger.proved.append(f"the kernel of `lift` is invariant under the stabiliser of {grid.space}")
-    lifting = checked.Lifting(grid, settings.boundary, field.channels.count, channels.count, size)
+    lifting = checked.Lifting(node, grid, settings.boundary, field.channels.count, channels.count, size)
     return lifting, Field(channels, grid.layout)
 
 

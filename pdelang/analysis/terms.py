@@ -26,9 +26,7 @@ _DEFAULT_ALPHA = 1.3
 def _alpha_hint(alpha: float) -> tuple[str, ...]:
     if not 0.5 <= alpha < 1:
         return ()
-    return (
-        f"LieTorch and the scale-space paper write the power as 2·alpha: their {alpha:g} is {2 * alpha:g} here",
-    )
+    return (f"LieTorch writes this power as 2·alpha: its {alpha:g} is {2 * alpha:g} here",)
 
 
 _ALPHA = values.Quantity(
@@ -80,7 +78,7 @@ class TermReader:
             case "sub", (_, other), [_, False]:
                 raise self._not_a_term(other)
             case "sub" | "neg", _, _:
-                hint = "each term carries its own sign: reverse `convection(c)` as `convection(-c)`, and dilation as erosion"
+                hint = "to reverse a term, write `convection(-c)`, or swap dilation and erosion"
                 raise SpecError("a named term cannot be subtracted or negated", node.span, (hint,))
             case _:
                 raise SpecError("this arithmetic on a named term has no meaning", node.span, (_TERM_HINT,))

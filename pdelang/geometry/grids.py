@@ -73,11 +73,12 @@ class Grid:
 
     def ball(self, radius: float) -> NDArray[np.int64]:
         offsets = self.box(radius)
-        return offsets[np.linalg.norm(offsets * self.spacing, axis=1) <= radius * (1 + SLACK)]
+        inside: NDArray[np.bool_] = np.linalg.norm(offsets * self.spacing, axis=1) <= radius * (1 + SLACK)
+        return offsets[inside]
 
     def in_frames(self, offsets: NDArray[np.int64]) -> NDArray[np.float64]:
         """The offsets' components in each fibre's frame: `[fibre, tap, coordinate]`."""
-        positions = (offsets * np.array(self.spacing, dtype=np.float64))[None, :, ::-1]
+        positions = (offsets.astype(np.float64) * np.array(self.spacing, dtype=np.float64))[None, :, ::-1]
         if not self.space.fibre:
             return positions
         cosine, sine = np.array(self.turns()).T[:, :, None, None]

@@ -21,7 +21,9 @@ def build(tree: Tree[Token], source: Source, depth: int = 0) -> Any:
     span = source.span(tree.meta.start_pos, tree.meta.end_pos)
     if depth > MAX_DEPTH:
         raise SpecError(f"this expression nests more than {MAX_DEPTH} operations, which is the limit", span)
-    parts = [build(part, source, depth + 1) if isinstance(part, Tree) else part for part in tree.children]
+    parts: list[Any] = [
+        build(part, source, depth + 1) if isinstance(part, Tree) else part for part in tree.children
+    ]
     text = source.excerpt(tree.meta.start_pos, tree.meta.end_pos)
 
     match str(tree.data), parts:

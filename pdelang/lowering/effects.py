@@ -110,7 +110,7 @@ def _profile_values(
 def _variance_share(
     equation: checked.Diffusion, t: float, gram: NDArray[np.float64], samples: kernels.Samples
 ) -> float:
-    """Sampled over exact variance in the widest direction. Of equally wide ones, the worst spatial one counts."""
+    """Sampled over exact variance in the widest direction; at a tie, in the worst spatial one."""
     weights = _profile_values(equation, t, gram, samples)
     stiffness, directions = np.linalg.eigh(gram)
     widest = np.isclose(stiffness, stiffness[0], rtol=1e-6, atol=0)

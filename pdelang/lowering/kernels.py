@@ -92,7 +92,7 @@ def radial(
 
 
 def _snapped(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Replace values that agree to rounding by the first of them. Cutting at gaps never splits such a group."""
+    """Replace values that agree to rounding by the first. Unlike a fixed grid, gaps split no group."""
     ordered = np.sort(values)
     gaps = ordered[1:][np.diff(ordered) > _ROUNDING * np.abs(values).max()]
     _, first, group = np.unique(

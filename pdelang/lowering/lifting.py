@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdelang import ir
-from pdelang.analysis import checked
+from pdelang.analysis import checked, limits
+from pdelang.errors import SpecError
 from pdelang.geometry.grids import SLACK
 from pdelang.geometry.invariants import stabiliser
 
@@ -24,17 +25,20 @@ def lift(step: checked.Lifting) -> ir.Lift:
     # A tapered kernel is zero from (size + 1)/2 on, so the samples at that radius are left out.
     radius = (size + 1) / 2 * (1 - 2 * SLACK) if turns else size / 2
     extents = tuple(2 * reach + 1 for reach in grid.reach(radius))
-    positions = grid.in_frames(grid.box(radius))
-    distances = np.sqrt(np.sort(positions**2, axis=-1).sum(axis=-1))
+    is_radial = bool(stabiliser(grid.space))
+    coefficients = extents if not turns else ((size + 1) // 2,) if is_radial else (size, size)
+    if math.prod((*coefficients, grid.fibres or 1, *extents)) > limits.MAX_LIFT_BASIS:
+        message = f"this kernel's basis has more numbers than the limit of {limits.MAX_LIFT_BASIS:,}"
+        raise SpecError(message, step.node.span, ("use a smaller size or a larger spacing",))
 
-    coefficients: tuple[int, ...]
+    positions = grid.in_frames(grid.box(radius))
+    # Summed in sorted order, the distance is the same to the last bit when axes are swapped.
+    distances = np.sqrt(np.sort(positions**2, axis=-1).sum(axis=-1))
     if not turns:
-        coefficients, basis = extents, np.eye(math.prod(extents))
-    elif stabiliser(grid.space):
-        coefficients = ((size + 1) // 2,)
-        basis = _bumps(distances, np.arange(*coefficients)) * _taper(distances / radius)
+        basis = np.eye(math.prod(extents))
+    elif is_radial:
+        basis = _bumps(distances, np.arange(coefficients[0])) * _taper(distances / radius)
     else:
-        coefficients = (size, size)
         along, across = (_bumps(positions[..., axis], np.arange(size) - size // 2) for axis in (0, 1))
         basis = across[:, None] * along * _taper(distances / radius)
     basis = basis.reshape(math.prod(coefficients), grid.fibres or 1, *extents)
@@ -50,4 +54,5 @@ def _bumps(positions: NDArray[np.float64], centres: NDArray[np.int64]) -> NDArra
 
 def _taper(relative_radius: NDArray[np.float64]) -> NDArray[np.float64]:
     progress = np.clip((relative_radius - _FLAT_SHARE) / (1 - _FLAT_SHARE), 0, 1)
-    return (1 + np.cos(np.pi * progress)) / 2
+    taper: NDArray[np.float64] = (1 + np.cos(np.pi * progress)) / 2
+    return taper
