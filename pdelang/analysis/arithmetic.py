@@ -12,7 +12,7 @@ from typing import cast
 import sympy
 
 from pdelang.analysis.freezing import SYMBOLIC, chain, value_at
-from pdelang.analysis.limits import MAX_EXPONENT, MAX_NODES
+from pdelang.analysis.limits import MAX_EXPONENT, MAX_HEIGHT, MAX_NODES
 from pdelang.errors import SpecError
 from pdelang.expression import Function, Number
 from pdelang.grammar import syntax
@@ -88,6 +88,8 @@ def _apply_to_symbols(function: Function, operands: Sequence[sympy.Expr], node: 
             f"this expression is too large: the limit is {MAX_NODES} operations, on numbers that fit float64",
             node.span,
         )
+    if _height(result) > MAX_HEIGHT:
+        raise SpecError(f"this coefficient nests more deeply than the limit of {MAX_HEIGHT}", node.span)
     if any(power.exp.is_Number and abs(power.exp) > MAX_EXPONENT for power in result.atoms(sympy.Pow)):
         raise too_high
     return result
@@ -112,6 +114,10 @@ def _undefined(node: syntax.Node) -> SpecError:
 
 def _is_simple(exponent: sympy.Expr) -> bool:
     return bool(exponent.is_Rational and exponent.q <= 4 and abs(exponent) <= MAX_EXPONENT)
+
+
+def _height(expression: sympy.Expr) -> int:
+    return max((1 + _height(argument) for argument in expression.args), default=0)
 
 
 def _exceeds(expression: sympy.Expr, most_nodes: int) -> bool:

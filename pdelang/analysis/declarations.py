@@ -81,7 +81,8 @@ def tensor(
             raise SpecError(f"expected a {kind}, but `{node.text}` is a {declared.kind}", node.span)
         return declared.on(space)
 
-    subject = f"the {kind} `{(name or node).text}`"
+    label = (name or node).text
+    subject = f"the {kind} `{label}`" if len(label) <= 60 else f"the {kind} on line {node.span.line}"
     value = _written_value(kind, node, scope, space, name)
     _check_degree(kind, value, node, space)
     proof.prove_invariant(value, space, subject, node, proof.remedy(space, kind))

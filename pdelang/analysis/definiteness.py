@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import sympy
 
-from pdelang.analysis.freezing import value_at
+from pdelang.analysis.freezing import Log, Power, value_at
 from pdelang.analysis.proof import sample_points, show
 from pdelang.errors import EquivarianceError
 from pdelang.geometry.invariants import gram_matrix
@@ -52,12 +52,19 @@ def _defect(matrix: np.ndarray, space: Space) -> str | None:
     return f"the squared length of {show(direction)} is {round(lengths[0], 12) + 0.0:.3g}"
 
 
-def _generic(expression: sympy.Expr) -> sympy.Expr:
-    return expression.xreplace({s: sympy.Dummy(nonzero=True) for s in expression.free_symbols})
-
-
-def _is_nonnegative(expression: sympy.Expr) -> bool:
-    return bool(expression.is_nonnegative or _generic(expression).is_nonnegative)
+def _is_nonnegative(value: sympy.Expr) -> bool:
+    """Whether its form alone shows it. sympy's own test takes exponential time on nested fractions."""
+    if value.is_number:
+        return value_at(value, {}) >= 0
+    if isinstance(value, sympy.Pow | Power):
+        return bool(value.args[1].is_Integer and value.args[1] % 2 == 0) or _is_nonnegative(value.args[0])
+    if isinstance(value, sympy.Add | sympy.Mul | sympy.Min | sympy.tanh | sympy.atan):
+        return all(map(_is_nonnegative, value.args))
+    if isinstance(value, sympy.Max):
+        return any(map(_is_nonnegative, value.args))
+    if isinstance(value, Log):
+        return _is_nonnegative(value.args[0] - 1)
+    return isinstance(value, sympy.Abs | sympy.exp) or bool(value.is_Symbol and value.is_positive)
 
 
 def _has_nonnegative_minors(gram: sympy.ImmutableMatrix) -> bool:

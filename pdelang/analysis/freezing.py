@@ -20,9 +20,6 @@ class Log(sympy.Function):  # type: ignore[misc]
     def fdiff(self, argindex: int = 1) -> sympy.Expr:
         return 1 / self.args[0]
 
-    def _eval_is_extended_nonnegative(self) -> bool | None:
-        return True if (self.args[0] - 1).is_nonnegative else None
-
 
 class Power(sympy.Function):  # type: ignore[misc]
     """A power that sympy leaves alone, for exponents other than small fractions."""
@@ -32,9 +29,6 @@ class Power(sympy.Function):  # type: ignore[misc]
     def fdiff(self, argindex: int = 1) -> sympy.Expr:
         base, exponent = self.args
         return self * (exponent / base if argindex == 1 else Log(base))
-
-    def _eval_is_extended_nonnegative(self) -> bool | None:
-        return True if self.args[0].is_nonnegative else None
 
 
 SYMBOLIC: dict[Function, Any] = {

@@ -8,6 +8,8 @@ from pdelang.grammar import syntax
 
 MAX_NAMES = 1000
 MAX_NODES = 2000
+# Of a symbolic value. sympy takes exponential time to build nested fractions.
+MAX_HEIGHT = 16
 MAX_EXPONENT = 64
 MAX_CHANNELS = 1_000_000
 MAX_ORIENTATIONS = 256

@@ -101,6 +101,7 @@ EXCESSES = {
     "exponent": "param a; du/dt = convection((3*a)^1000000000*A1)",
     "stacked exponents": "param a; du/dt = convection((((3*a)^64)^64)^64*A1)",
     "nesting": "u = " + "sin(" * 5000 + "u" + ")" * 5000,
+    "continued fraction": "param a; du/dt = convection(" + "1/(a^2 + " * 30 + "1" + ")" * 30 + "*A1)",
     "long sum": "u = u" + " + u" * 5000,
     "doubling": "param a; vector v0 = a*A1; "
     + "".join(f"vector v{i + 1} = sin(a)*v{i} + cos(a)*v{i}; " for i in range(40))
