@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import shutil
 import sys
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         status: int = options.command(options)
         sys.stdout.flush()
@@ -127,7 +130,12 @@ def _parser() -> argparse.ArgumentParser:
     choosing = argparse.ArgumentParser(add_help=False)
     choosing.add_argument("--layer", help="only this layer")
     choosing.add_argument(
-        "--set", action="append", default=[], type=_assignment, metavar="NAME=VALUE", help="a layer's argument"
+        "--set",
+        action="append",
+        default=[],
+        type=_assignment,
+        metavar="NAME=VALUE",
+        help="a layer's argument",
     )
     generating = argparse.ArgumentParser(add_help=False, parents=[choosing])
     generating.add_argument("file", metavar="FILE")
@@ -146,5 +154,7 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("--target", choices=["cuda", "cpu"], default="cuda")
     build.add_argument("--arch", default="sm_90", help="the GPU's architecture (default: %(default)s)")
     build.set_defaults(command=_compile)
-    commands.add_parser("doctor", help="list the compilers, loaders, GPU and cache").set_defaults(command=_doctor)
+    commands.add_parser("doctor", help="list the compilers, loaders, GPU and cache").set_defaults(
+        command=_doctor
+    )
     return parser

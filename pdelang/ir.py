@@ -18,6 +18,8 @@ Boundary: TypeAlias = Literal["edge", "zero", "periodic", "reflect"]
 
 # An axis and a shift are each at most this long, so that an index fits in 32 bits.
 LARGEST_EXTENT = 1 << 29
+# A parameter of a displacement is clamped to this, so that no product of its terms overflows.
+LARGEST_SPEED = 1e100
 # A displacement this close to a whole number of samples counts as whole.
 WHOLE_SHIFT_TOLERANCE = 1e-12
 

@@ -11,7 +11,16 @@ import jinja2
 from pdelang.codegen import plans, printer, tiling
 from pdelang.codegen.dialect import THREADS, WIDE_THREADS, Dialect, winner_bytes
 from pdelang.expression import Input
-from pdelang.ir import LARGEST_EXTENT, WHOLE_SHIFT_TOLERANCE, Evolve, Mix, Pointwise, Program, Project
+from pdelang.ir import (
+    LARGEST_EXTENT,
+    LARGEST_SPEED,
+    WHOLE_SHIFT_TOLERANCE,
+    Evolve,
+    Mix,
+    Pointwise,
+    Program,
+    Project,
+)
 
 Generated: TypeAlias = Evolve | Pointwise | Project | Mix
 
@@ -70,6 +79,7 @@ def _environment() -> jinja2.Environment:
         print_with_slopes=printer.print_with_slopes,
         indexed=lambda name, count: [f"{name}[{i}]" for i in range(count)],
         LARGEST_EXTENT=LARGEST_EXTENT,
+        LARGEST_SPEED=LARGEST_SPEED,
         WHOLE_SHIFT_TOLERANCE=WHOLE_SHIFT_TOLERANCE,
         winner_bytes=winner_bytes,
     )

@@ -174,7 +174,9 @@ def cuda_tile(stencil: Stencil, dimensions: int, real_bytes: int, shape: TileSha
         patches = jobs // (fibres * depth)
         across = 2 if patches >= 8 else 1
         extents = (depth, 4 * shape.thread_rows * (patches // across), 8 * columns * across)
-        tile = CudaTile(shape, columns, extents, radii, fibres, _staged(stencil, fibres), nearest_first, bands)
+        tile = CudaTile(
+            shape, columns, extents, radii, fibres, _staged(stencil, fibres), nearest_first, bands
+        )
         if tile.elements * real_bytes <= _SHARED_BYTES:
             return tile
         jobs //= 2

@@ -66,7 +66,10 @@ class Layer(nn.Module):
             for name in done:
                 del fields[name]
             if isinstance(step.primitive, ir.Evolve | ir.Pointwise | ir.Project):
-                inputs += [checked_parameter(name, getattr(self, name), shape, inputs[0]) for name, shape in parameters]
+                inputs += [
+                    checked_parameter(name, getattr(self, name), shape, inputs[0])
+                    for name, shape in parameters
+                ]
                 fields[step.output] = dispatch.run(step.primitive, description, inputs)
                 continue
             child, result = getattr(self, step.name), None
@@ -90,7 +93,11 @@ class Layer(nn.Module):
         return self.program.name
 
     def extra_repr(self) -> str:
-        origins = (getattr(step.primitive, "origin", "") for step in self.program.steps if step.name not in self._modules)
+        origins = (
+            getattr(step.primitive, "origin", "")
+            for step in self.program.steps
+            if step.name not in self._modules
+        )
         return "\n".join(dict.fromkeys(origins))
 
 

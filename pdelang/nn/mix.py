@@ -62,7 +62,9 @@ class Mix(nn.Module):
     def _checked(self, u: Tensor) -> list[Tensor]:
         rows, columns = self.primitive.out_channels, self.primitive.in_channels
         weight = checked_parameter("mix.weight", self.weight, (rows, columns), u)
-        return [weight] if self.bias is None else [weight, checked_parameter("mix.bias", self.bias, (rows,), u)]
+        return (
+            [weight] if self.bias is None else [weight, checked_parameter("mix.bias", self.bias, (rows,), u)]
+        )
 
     def _combine(self, *inputs: Tensor) -> Tensor:
         if has_kernels(self.primitive):

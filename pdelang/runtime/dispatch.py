@@ -46,7 +46,9 @@ def run(primitive: Generated, description: str, inputs: Sequence[Tensor]) -> Ten
     return _apply(_operator(description, engine, u.dtype), inputs)
 
 
-def run_mix_batchnorm(description: str, engine: Engine, norm: _BatchNorm, u: Tensor, weight: Tensor) -> Tensor:
+def run_mix_batchnorm(
+    description: str, engine: Engine, norm: _BatchNorm, u: Tensor, weight: Tensor
+) -> Tensor:
     mix = _operator(description, engine, u.dtype)
     assert isinstance(mix, MixOperator)
     return _apply(MixBatchNorm(mix, norm), (u, weight, norm.weight, norm.bias))
@@ -57,13 +59,19 @@ def eager_engine(inputs: Sequence[Tensor]) -> Engine | None:
     if choice.reference or _is_traced(inputs):
         return None
     # Each of these follows torch's own operations, and would miss what a kernel does.
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0 or torch.jit.is_tracing():
+    if (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch.jit.is_tracing()
+    ):
         return None
     return engine_for(inputs[0])
 
 
 def _is_traced(inputs: Sequence[Tensor]) -> bool:
-    return torch.compiler.is_compiling() or any(type(one) not in (Tensor, torch.nn.Parameter) for one in inputs)
+    return torch.compiler.is_compiling() or any(
+        type(one) not in (Tensor, torch.nn.Parameter) for one in inputs
+    )
 
 
 @cache
@@ -134,7 +142,9 @@ def _backward(
 ) -> list[Tensor]:
     operator = _traced_operator(description, inputs)
     found = operator.backward(grad.contiguous(), _contiguous(inputs), _contiguous(kept), needs)
-    return [gradient for gradient, needed in zip(found, needs, strict=True) if needed and gradient is not None]
+    return [
+        gradient for gradient, needed in zip(found, needs, strict=True) if needed and gradient is not None
+    ]
 
 
 @_backward.register_fake

@@ -14,7 +14,10 @@ from pdelang.runtime.cuda import compiler, loader
 def examine() -> Iterator[tuple[str, str]]:
     yield "torch", f"{torch.__version__}, on Python {platform.python_version()}"
     found = cpu.find_compiler()
-    yield "C++ compiler", found.describe() if found else f"none, so the reference back end serves. {cpu.REMEDY}"
+    yield (
+        "C++ compiler",
+        found.describe() if found else f"none, so the reference back end serves. {cpu.REMEDY}",
+    )
     serial = "1: kernels share torch's OpenMP threads, and this build of torch has none"
     yield "CPU threads", str(torch.get_num_threads()) if cpu.team_runner() else serial
     yield "CUDA compiler", compiler.describe() or 'none. Install the extra "cuda", or put nvcc on the PATH.'
@@ -25,7 +28,9 @@ def examine() -> Iterator[tuple[str, str]]:
         major, minor = torch.cuda.get_device_capability(index)
         yield f"GPU {index}", f"{torch.cuda.get_device_name(index)}, sm_{major}{minor}"
     if not torch.cuda.is_available():
-        cause = "Check the driver with nvidia-smi." if torch.version.cuda else "This build of torch has no CUDA."
+        cause = (
+            "Check the driver with nvidia-smi." if torch.version.cuda else "This build of torch has no CUDA."
+        )
         yield "GPU", f"none. {cause}"
     files = [file for file in cache.directory().glob("*/*") if file.is_file()]
     size = sum(file.stat().st_size for file in files) / 1e6

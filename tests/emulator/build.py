@@ -29,6 +29,7 @@ def driver_library():
 def module_library(source, kernels):
     # AddressSanitizer guards a template's __shared__ arrays only if they have internal linkage.
     text = f'#include "device.h"\nnamespace {{\n#line 1 "kernel.cu"\n{source}\n}}\n'
+    text += "".join(f"using namespace {name};\n" for name in re.findall(r"(?m)^namespace (\w+)", source))
     text += "".join(f"EMULATE({kernel})\n" for kernel in kernels)
     flags = ["-O1", "-w", "-fno-exceptions", "-fno-strict-aliasing", "-fno-math-errno", "-ffp-contract=off"]
     # Keeps a __constant__ table of zeros out of the memory that is poisoned.

@@ -27,6 +27,7 @@ extern "C" __global__ void nothing() {}
 SIZE = 1000
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda:0" if HAS_GPU else "cpu"
+pytestmark = pytest.mark.cuda
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 
 

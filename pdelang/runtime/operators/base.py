@@ -57,7 +57,9 @@ class Operator(ABC, Generic[Primitive]):
     def launch(self, kernel: str, tasks: int, *arguments: Argument, threads: int = THREADS) -> None:
         """`threads` is the size of a CUDA block. None is a null pointer."""
         if tasks:
-            raw = [one.data_ptr() if isinstance(one, Tensor) else 0 if one is None else one for one in arguments]
+            raw = [
+                one.data_ptr() if isinstance(one, Tensor) else 0 if one is None else one for one in arguments
+            ]
             self.module.launch(kernel, tasks, threads if self.on_gpu else torch.get_num_threads(), raw)
 
     def chunks(self, outer: int, points: int, blocks: int = 8192) -> tuple[int, int]:
@@ -69,7 +71,9 @@ class Operator(ABC, Generic[Primitive]):
         """Adds up `[channels, rows, columns]` partial sums."""
         channels, rows, _ = partials.shape
         gradients = [torch.empty_like(parameter) for parameter in parameters]
-        self.launch("parameter_gradients", channels, partials, rows, *strided(gradients), threads=WIDE_THREADS)
+        self.launch(
+            "parameter_gradients", channels, partials, rows, *strided(gradients), threads=WIDE_THREADS
+        )
         return gradients
 
 

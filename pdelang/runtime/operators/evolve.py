@@ -61,10 +61,14 @@ class EvolveOperator(Operator[Evolve]):
         for index, (term, keeps) in reversed(list(enumerate(schedule))):
             assert flowing is not None
             saved = remaining.pop() if keeps else inputs[0] if index == 0 else None
-            flowing = call.backward(term, saved, flowing, partials if term.entries else None, index > 0 or needs[0])
+            flowing = call.backward(
+                term, saved, flowing, partials if term.entries else None, index > 0 or needs[0]
+            )
             if partials is not None and index % len(self.plan.stencils) == 0:
                 round_totals = self.parameter_gradients(partials, inputs[1:])
-                totals = [a + b for a, b in zip(totals, round_totals, strict=True)] if totals else round_totals
+                totals = (
+                    [a + b for a, b in zip(totals, round_totals, strict=True)] if totals else round_totals
+                )
         return [flowing, *(totals or [None] * (len(inputs) - 1))]
 
     def _schedule(self, needs: Sequence[bool]) -> list[tuple[StencilPlan, bool]]:
@@ -135,7 +139,9 @@ class _Call:
             launch("backward", u, winners, grad, partials, bests, shares)
             if spread:
                 launch("gather", shares, grad_u, u, bests)
-        elif term.kind == "maxplus" and grad_u is not None and not torch.are_deterministic_algorithms_enabled():
+        elif (
+            term.kind == "maxplus" and grad_u is not None and not torch.are_deterministic_algorithms_enabled()
+        ):
             launch("backward", u, winners, grad, partials, grad_u.zero_())
         else:
             extra = (winners,) if term.kind == "maxplus" else ()

@@ -28,7 +28,11 @@ def interpret(primitive: Generated, inputs: Sequence[Tensor]) -> Tensor:
             return u if layout.fibres else u.squeeze(2)
         case Pointwise(_, fields, expression):
             parameters = dict(zip(parameters_of(primitive.entries), inputs[fields:], strict=True))
-            return evaluate(expression, parameters, inputs[:fields], u.new_empty([1] * (u.dim() - 1))).expand_as(u).clone()
+            return (
+                evaluate(expression, parameters, inputs[:fields], u.new_empty([1] * (u.dim() - 1)))
+                .expand_as(u)
+                .clone()
+            )
         case Project(_, _, "max" | "min" as reduction):
             # Unlike amax, these give a tie's gradient to the lowest index.
             return (u.max(2) if reduction == "max" else u.min(2)).values

@@ -27,7 +27,9 @@ def take(u: Tensor, axis: int, index: Tensor, boundary: Boundary, zero: float = 
     return torch.where(index == inside, taken, zero) if boundary == "zero" else taken
 
 
-def extend(u: Tensor, axis: int, radius: int, boundary: Boundary, zero: float = 0.0, shift: Tensor | None = None) -> Tensor:
+def extend(
+    u: Tensor, axis: int, radius: int, boundary: Boundary, zero: float = 0.0, shift: Tensor | None = None
+) -> Tensor:
     """Adds `radius` samples at both ends of a negative `axis`, after moving it by `shift`."""
     index = torch.arange(-radius, u.shape[axis] + radius, device=u.device)
     index = index.reshape(*[1] * (u.dim() + axis), -1, *[1] * (-1 - axis))

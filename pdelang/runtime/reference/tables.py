@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pdelang.expression import Expression
-from pdelang.ir import LARGEST_EXTENT, WHOLE_SHIFT_TOLERANCE, Interpolation, Radial, Stencil
+from pdelang.ir import LARGEST_EXTENT, LARGEST_SPEED, WHOLE_SHIFT_TOLERANCE, Interpolation, Radial, Stencil
 from pdelang.runtime.reference.expressions import evaluate
 
 
@@ -40,7 +40,9 @@ def _radial(
     monomials = like.new_tensor(radial.monomials)
     squared = like.new_zeros((len(like), len(monomials)))
     for coefficient, monomial in zip(radial.coefficients, monomials.T, strict=True):
-        squared = squared + torch.where(monomial == 0, 0, _coefficient(coefficient, parameters, like) * monomial)
+        squared = squared + torch.where(
+            monomial == 0, 0, _coefficient(coefficient, parameters, like) * monomial
+        )
     squared = torch.where(squared.isnan(), math.inf, squared).clamp(min=0)
 
     kind, mu = stencil.semiring.kind, stencil.semiring.mu
@@ -76,7 +78,8 @@ def _interpolation(
     stencil: Stencil, interpolation: Interpolation, parameters: Mapping[str, Tensor], like: Tensor
 ) -> tuple[Tensor, Tensor]:
     frames = list(like.new_tensor(interpolation.frames).T)
-    along = [evaluate(one, parameters, frames, like).expand_as(like) for one in interpolation.displacement]
+    tame = {name: value.double().clamp(-LARGEST_SPEED, LARGEST_SPEED) for name, value in parameters.items()}
+    along = [evaluate(one, tame, frames, like).expand_as(like) for one in interpolation.displacement]
     displacement = torch.stack(along, -1).clamp(-LARGEST_EXTENT, LARGEST_EXTENT)
     shift = displacement.detach().round().nan_to_num(0)
     rest = displacement - shift

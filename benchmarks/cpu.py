@@ -1,0 +1,83 @@
+"""Times the CPU kernels beside LieTorch and torch.compile, and prints the tables for the docs."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import families
+import torch
+from timing import markdown
+
+HERE = Path(__file__).parent
+FIRST_CALL = """
+import time, torch, pdelang
+layer, u = pdelang.builtin("m2").CDE(16, 16), torch.randn(2, 16, 8, 64, 64)
+start = time.perf_counter()
+layer(u).sum().backward()
+print(time.perf_counter() - start)
+"""
+
+
+def output(command: list[str], **variables: str) -> str:
+    return subprocess.run(
+        command, env=os.environ | variables, stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
+
+
+def against_lietorch(python: str | None, quantity: str, unit: str) -> str:
+    def measure(interpreter: str, library: str) -> dict[str, float]:
+        # For memory, malloc must hand each freed tensor back to the system.
+        eager = {"MALLOC_MMAP_THRESHOLD_": "65536"} if quantity == "memory" else {}
+        figures: dict[str, float] = json.loads(
+            output([interpreter, str(HERE / "networks.py"), library, quantity], **eager)
+        )
+        return figures
+
+    ours = measure(sys.executable, "pdelang")
+    if python is None:
+        return markdown(["Work", f"pdelang ({unit})"], ours.items())
+    theirs = measure(python, "lietorch")
+    rows = [(work, figure, theirs[work], theirs[work] / figure) for work, figure in ours.items()]
+    return markdown(["Work", f"pdelang ({unit})", f"LieTorch ({unit})", "Ratio"], rows)
+
+
+def start_up() -> str:
+    start = time.perf_counter()
+    output([sys.executable, "-m", "pdelang", "check", str(HERE.parent / "specs" / "m2.pde")])
+    rows = [("`pdelang check specs/m2.pde`", time.perf_counter() - start)]
+    with tempfile.TemporaryDirectory() as cache:
+        for state in ("cold", "warm"):
+            seconds = float(output([sys.executable, "-c", FIRST_CALL], PDELANG_CACHE=cache))
+            rows.append((f"first CDE forward + backward, {state} cache", seconds))
+    return markdown(["Work", "Seconds"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--lietorch", metavar="PYTHON", help="the Python of an environment with LieTorch")
+    parser.add_argument("--peer", choices=["compiled", "eager", "none"], default="compiled")
+    parser.add_argument("--families", nargs="*", choices=families.BODIES, default=list(families.BODIES))
+    options = parser.parse_args()
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, float32", end="\n\n")
+    print(against_lietorch(options.lietorch, "time", "ms"), end="\n\n", flush=True)
+    if sys.platform == "linux":
+        print(against_lietorch(options.lietorch, "memory", "MB"), end="\n\n", flush=True)
+    print(start_up(), end="\n\n", flush=True)
+    u = torch.randn(2, 16, 8, 64, 64)
+    print(
+        markdown(
+            families.HEADER,
+            [row for name in options.families for row in families.compare(name, u, options.peer)],
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""Each family of kernels, beside the same maths in plain torch for `torch.compile`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from timing import both_ways, forward, milliseconds
+from torch import Tensor, nn
+
+import pdelang
+from pdelang.ir import Evolve, Stencil
+from pdelang.runtime.reference.tables import build_table
+
+BODIES = {
+    "dilation": "metric G = diagonal\ndu/dt = dilation(G)",
+    "convection": "vector c = invariant\ndu/dt = convection(c)",
+    "diffusion": "metric G = diagonal\ndu/dt = diffusion(G)",
+    "dilation in log(4)": "metric G = diagonal\ndu/dt = dilation(G, semiring = log(4))",
+    "mix + batchnorm": "mix(channels)\nbatchnorm()",
+    "project": "project(max)",
+    "pointwise": "param a = 0.5\nu = max(u, 0) + a*tanh(u)",
+}
+HEADER = ["Kernel", "Pass", "pdelang (ms)", "Copies", "Peer (ms)", "Speed-up"]
+
+
+class Family(NamedTuple):
+    layer: nn.Module
+    peer: Callable[[Tensor], Tensor]
+    peer_parameters: Sequence[Tensor]
+
+
+def family(name: str, u: Tensor) -> Family:
+    torch.manual_seed(0)
+    text = f"group SE(2)\nspace M2(orientations = 8)\nwindow 5\nlayer L(channels) {{\n{BODIES[name]}\n}}"
+    layer = pdelang.loads(text).L(u.shape[1]).to(u.device)
+    primitive = layer.program.steps[0].primitive
+    if isinstance(primitive, Evolve):
+        # The peer is handed its weights, and is spared computing them.
+        (stencil,) = primitive.stencils
+        table = build_table(stencil, dict(layer.named_parameters()), u)
+        weight = table.weight.detach()
+        if name == "convection":
+            sides = u.new_tensor([(tap.neighbour - 1, *tap.offset) for tap in stencil.taps])
+            moved = (table.shift + weight @ sides).requires_grad_()
+            return Family(layer, lambda u: _convect(u, moved), [moved])
+        weight.requires_grad_()
+        return Family(layer, lambda u: _convolve(u, stencil, weight), [weight])
+    if name == "project":
+        return Family(layer, lambda u: u.amax(2), [])
+    if name == "pointwise":
+        a = layer.get_parameter("a")
+        return Family(layer, lambda u: u.relu() + a[:, None, None, None] * u.tanh(), [a])
+    mix, norm = layer.get_parameter("mix.weight"), copy.deepcopy(layer.get_submodule("batchnorm"))
+    return Family(layer, lambda u: norm((mix @ u.flatten(2)).view(u.shape)), [mix, *norm.parameters()])
+
+
+def compare(name: str, u: Tensor, peer: str, seconds: float = 1.0) -> Iterator[list[object]]:
+    """Rows of the table. `peer` is "compiled", "eager" or "none"."""
+    device = u.device.type
+    layer, plain, parameters = family(name, u)
+    copying = milliseconds(u.clone, device, seconds)
+    torch.compiler.reset()
+    rival = torch.compile(plain, dynamic=False) if peer == "compiled" else plain
+    if peer != "none":
+        torch.testing.assert_close(forward(layer, u)(), forward(rival, u)(), rtol=1e-4, atol=1e-4)
+    for both in (False, True):
+        ours = milliseconds(
+            both_ways(layer, layer.parameters(), u) if both else forward(layer, u), device, seconds
+        )
+        row: list[object] = [name, "forward + backward" if both else "forward", ours, ours / copying]
+        if peer == "none":
+            yield [*row, "", ""]
+            continue
+        try:
+            theirs = milliseconds(
+                both_ways(rival, parameters, u) if both else forward(rival, u), device, seconds
+            )
+        except torch.OutOfMemoryError:
+            yield [*row, "out of memory", ""]
+        else:
+            yield [*row, theirs, theirs / ours]
+
+
+def _convolve(u: Tensor, stencil: Stencil, weight: Tensor) -> Tensor:
+    height, width = u.shape[-2:]
+    padded = nn.functional.pad(torch.cat([u[:, :, -2:], u, u[:, :, :2]], 2), (2, 2, 2, 2, 0, 0), "replicate")
+    kind, mu = stencil.semiring.kind, stencil.semiring.mu
+    terms = []
+    for tap, weights in zip(stencil.taps, weight[..., None, None].unbind(2), strict=True):
+        turn, y, x = (stencil.sources[0][tap.neighbour] + 2) % 8, tap.offset[0] + 2, tap.offset[1] + 2
+        read = padded[:, :, turn : turn + 8, y : y + height, x : x + width]
+        terms.append(read * weights if kind == "linear" else read + weights)
+    best = terms[0]
+    for term in terms[1:]:
+        best = best + term if kind == "linear" else torch.maximum(best, term)
+    if kind != "log":
+        return best
+    best = best.detach()
+    return best + torch.as_tensor(sum((mu * (term - best)).exp() for term in terms)).log() / mu
+
+
+def _convect(u: Tensor, moved: Tensor) -> Tensor:
+    """Interpolates along one axis after another. `moved` is `[channel, orientation, axis]`."""
+    for axis, along in enumerate(moved[None, ..., None, None].unbind(3), 2):
+        extent = u.shape[axis]
+        index = torch.arange(extent, device=u.device).view(-1, *[1] * (4 - axis)) + along.floor().long()
+        sides = [side % extent if axis == 2 else side.clamp(0, extent - 1) for side in (index, index + 1)]
+        below, above = (u.gather(axis, side.expand(u.shape)) for side in sides)
+        u = below + (above - below) * (along - along.detach().floor())
+    return u

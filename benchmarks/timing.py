@@ -1,0 +1,57 @@
+"""Timing that the CPU and GPU benchmarks share. It needs only torch, so LieTorch's Python can run it."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+
+def milliseconds(work: Callable[[], object], device: str, seconds: float = 1.0) -> float:
+    """The median time of a call, the host's share included, after a warm-up."""
+
+    def batch(calls: int) -> float:
+        wait()
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        wait()
+        return (time.perf_counter() - start) / calls
+
+    wait: Callable[[], object] = torch.cuda.synchronize if device == "cuda" else lambda: None
+    batch(2)
+    once = batch(1)
+    calls = max(1, int(seconds / 15 / once))
+    return 1e3 * statistics.median(batch(calls) for _ in range(max(3, min(15, int(seconds / once)))))
+
+
+def forward(model: Callable[[Tensor], Tensor], u: Tensor) -> Callable[[], Tensor]:
+    return torch.no_grad()(lambda: model(u))
+
+
+def both_ways(
+    model: Callable[[Tensor], Tensor], parameters: Iterable[Tensor], u: Tensor
+) -> Callable[[], object]:
+    """Forward, and backward to the input and every parameter."""
+    u = u.detach().requires_grad_()
+    wanted = [u, *parameters]
+    grad = torch.randn_like(model(u))
+    return lambda: torch.autograd.grad(model(u), wanted, grad)
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def cell(value: object) -> str:
+        return (
+            str(value)
+            if not isinstance(value, float)
+            else f"{value:,.0f}"
+            if value >= 100
+            else f"{value:.3g}"
+        )
+
+    return "\n".join(
+        "| " + " | ".join(map(cell, row)) + " |" for row in (header, ["---"] * len(header), *rows)
+    )

@@ -1,0 +1,70 @@
+"""Trains a PDE network to segment retinal vessels, on a CHASE_DB1 or a DRIVE folder."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from vessel_data import DataError, read_folder, save_picture
+from vessel_network import Sample, dice, segment, train, vessel_network
+
+
+def options_parser(description: str | None, name: str, steps: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--steps", type=int, default=steps, help="default: %(default)s")
+    parser.add_argument("--layers", type=int, choices=[6, 12], default=6)
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
+    )
+    parser.add_argument("--seed", type=int, default=0)
+    fresh = Path("out", time.strftime(f"{name}-%Y%m%d-%H%M%S"))
+    parser.add_argument(
+        "--out", type=Path, default=fresh, help="for the results (default: a new folder in out/)"
+    )
+    return parser
+
+
+def run(options: argparse.Namespace, training: Sequence[Sample], test: Sequence[Sample]) -> None:
+    checkpoint, picture = options.out / "network.pt", options.out / "result.png"
+    if options.steps < 1:
+        raise SystemExit(f"--steps must be at least 1, not {options.steps}.")
+    if options.device == "cuda" and not torch.cuda.is_available():
+        raise SystemExit("--device cuda needs a GPU, and torch finds none. Try `pdelang doctor`.")
+    if checkpoint.exists():
+        raise SystemExit(f"{checkpoint} exists. Choose another --out.")
+    try:
+        options.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SystemExit(f"Cannot use --out: {error}") from error
+
+    device = torch.device(options.device)
+    torch.manual_seed(options.seed)
+    network = vessel_network(options.layers).to(device)
+    count = sum(parameter.numel() for parameter in network.parameters())
+    print(f"{options.layers} layers, {count:,} parameters, {len(training)} training images, on {device}")
+    train(network, training, options.steps, device)
+    torch.save({name: value.cpu() for name, value in network.state_dict().items()}, checkpoint)
+
+    found = [segment(network, sample, device) for sample in test]
+    scores = torch.stack([dice(one, sample.vessels) for one, sample in zip(found, test, strict=True)])
+    save_picture(picture, test[0], found[0])
+    print(f"test Dice {scores.mean():.4f} over {len(test)} images")
+    print(f"wrote {checkpoint} and {picture}")
+
+
+def main() -> None:
+    parser = options_parser(__doc__, "vessels", steps=2000)
+    parser.add_argument("--data", type=Path, required=True, help="the CHASE_DB1 or DRIVE folder")
+    options = parser.parse_args()
+    try:
+        training, test = read_folder(options.data)
+    except DataError as error:
+        raise SystemExit(str(error)) from error
+    run(options, training, test)
+
+
+if __name__ == "__main__":
+    main()
