@@ -68,12 +68,6 @@ class StencilPlan:
     def tile(self) -> tiling.CudaTile | None:
         return tiling.cuda_tile(self.stencil, self.dimensions, self.dialect.real_bytes, self.dialect.tile)
 
-    def resident_blocks(self, tracked: bool) -> int:
-        """How many tiles a multiprocessor must fit, which caps the registers short of spilling."""
-        assert self.tile is not None
-        lean = self.kind != "log" and self.dialect.real_bytes == 4 and self.tile.window_width <= 8
-        return max(1, self.tile.shape.resident_blocks - (not lean) - (tracked and not lean))
-
     @cached_property
     def tap_table(self) -> list[tuple[int, ...]]:
         return [(tap.neighbour, *tiling.offset_of(tap)) for tap in self.stencil.taps]
@@ -100,6 +94,8 @@ class StencilPlan:
         real, taps = self.dialect.real_bytes, len(self.stencil.taps)
         lists = 2 * 32 if self.dialect.target == "cuda" else real + 8
         row = taps * (real * (1 + self.padded_slopes) + lists) + 12 * len(self.stencil.sources[0]) + 96
+        if self.dialect.target == "cuda" and self.tile:
+            row += (len(self.tile.links) * len(self.tile.bands) + 1) * tiling.WARP * 2 * real
         weights = self.stencil.weights
         notes = len(weights.monomials) if isinstance(weights, Radial) else 4 * len(self.stencil.sources)
         note = 8 * (1 + self.padded_slopes)

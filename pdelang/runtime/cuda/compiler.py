@@ -49,7 +49,10 @@ def compile_source(source: str, arch: str) -> Binary:
                 f"{compiler.name} cannot compile for the architecture {arch!r}. Choose one of "
                 f"{', '.join(known)}, or install a CUDA release that supports this GPU."
             )
-        cubin, log = compiler.compile(source, options, path.parent)
+        tried, relaxed = None, source
+        while relaxed != tried:
+            cubin, log = compiler.compile(tried := relaxed, options, path.parent)
+            relaxed = _relax_bounds(tried, _read_resources(log))
         path.write_text(json.dumps({"cubin": base64.b64encode(cubin).decode(), "log": log}))
 
     entry = json.loads(cached([compiler.name, *options, source], ".cubin.json", build).read_bytes())
@@ -62,6 +65,16 @@ def describe() -> str | None:
         return _find_compiler().name
     except BackendError:
         return None
+
+
+def _relax_bounds(source: str, resources: dict[str, Resources]) -> str:
+    """Gives more registers to each kernel that spills, and whose launch bounds allow fewer blocks."""
+
+    def relax(bound: re.Match[str]) -> str:
+        spills = bound[3] in resources and resources[bound[3]].spill_bytes
+        return f"{max(1, int(bound[1]) - 1)}{bound[2]}" if spills else bound[0]
+
+    return re.sub(r"(\d+)( /\* or fewer \*/\) (\w+))", relax, source)
 
 
 def _read_resources(log: str) -> dict[str, Resources]:
