@@ -35,6 +35,7 @@ def results(layer, u, grad):
     return [out.detach(), *torch.autograd.grad(out, [u, *layer.parameters()], grad)]
 
 
+@pdelang.backend("auto")
 def assert_matches_the_cpu(found, layer, u, grad):
     expected = results(copy.deepcopy(layer).cpu().double(), u.cpu().double(), grad.cpu().double())
     for one, other in zip(found, expected, strict=True):
