@@ -40,11 +40,12 @@ def family(name: str, u: Tensor) -> Family:
     if isinstance(primitive, Evolve):
         # The peer is handed its weights, and is spared computing them.
         (stencil,) = primitive.stencils
-        table = build_table(stencil, dict(layer.named_parameters()), u)
+        table = build_table(stencil, primitive.layout, dict(layer.named_parameters()), u)
         weight = table.weight.detach()
         if name == "convection":
             sides = u.new_tensor([(tap.neighbour - 1, *tap.offset) for tap in stencil.taps])
-            moved = (table.shift + weight @ sides).requires_grad_()
+            turn = table.sources[..., 1:2] - torch.arange(8, device=u.device)[:, None]
+            moved = (torch.cat([turn, table.shift], -1) + weight @ sides).requires_grad_()
             return Family(layer, lambda u: _convect(u, moved), [moved])
         weight.requires_grad_()
         return Family(layer, lambda u: _convolve(u, stencil, weight), [weight])

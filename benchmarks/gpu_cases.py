@@ -11,7 +11,6 @@ import families
 import networks
 import torch
 from timing import both_ways, forward, milliseconds
-from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 import pdelang
@@ -79,7 +78,7 @@ class Cases:
             work()
             if self.device == "cuda":
                 torch.cuda.synchronize()
-        events = [event for event in trace.key_averages() if event.device_type == DeviceType.CUDA]
+        events = [event for event in trace.key_averages() if event.device_type.name == "CUDA"]
         return sorted(
             ((one.key[:50], one.count, one.device_time_total) for one in events), key=lambda row: -row[2]
         )

@@ -17,7 +17,7 @@ from torch import nn
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
-SHAPES = {
+SHAPES: dict[str, list[tuple[int, ...]]] = {
     "dilation": [(2, 16, 8, 64, 64)],
     "CDE layer": [(2, 16, 8, 64, 64), (1, 4, 8, 16, 16), (1, 16, 8, 201, 173)],
     "six-layer network": [(2, 3, 64, 64)],

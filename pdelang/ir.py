@@ -1,11 +1,12 @@
 """The primitives that every layer is lowered to.
 
-A field is a tensor `[batch, channel, (fibre,) (z,) (y,) x]`. Nothing here depends on the batch, the
+A field is a tensor `[batch, channel, (fibres...,) (z,) (y,) x]`. Nothing here depends on the batch, the
 image size or the values of parameters, so none of those can cause a compilation.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -26,10 +27,19 @@ WHOLE_SHIFT_TOLERANCE = 1e-12
 
 @dataclass(frozen=True)
 class Layout:
-    """The axes of a field after its channels. `fibres` is None where there is no fibre axis."""
+    """The axes of a field after its channels. A fibre axis is a plural noun and a length."""
 
     dimensions: int
-    fibres: int | None
+    fibre_axes: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def fibre_shape(self) -> tuple[int, ...]:
+        return tuple(length for _, length in self.fibre_axes)
+
+    @property
+    def fibres(self) -> int | None:
+        """How many fibres there are over all those axes, through which a fibre's number counts."""
+        return math.prod(self.fibre_shape) if self.fibre_axes else None
 
 
 @dataclass(frozen=True)
@@ -61,12 +71,14 @@ class Radial:
     the squared distance Σₘ `coefficients[m]` · `monomials[k][m]`, which is `Input(0)` of `profile`.
     Taps that no value of the metric can tell apart share a pose. Tap 0 is the centre.
     Linear and logarithmic stencils normalise each row, so that constants map to themselves.
+    Before that, a linear stencil multiplies each weight by `measure[f][j]`, if there is one.
     """
 
     coefficients: tuple[Expression, ...]
     monomials: tuple[tuple[float, ...], ...]
     poses: tuple[tuple[int, ...], ...]
     profile: Expression
+    measure: tuple[tuple[float, ...], ...] | None = None
 
     @property
     def entries(self) -> tuple[Entry, ...]:
@@ -81,14 +93,16 @@ class Radial:
 class Interpolation:
     """Multilinear weights at a displacement that depends on the parameters.
 
-    `displacement` is in samples, with one expression per axis of the layout. For output fibre f,
-    `Input(i)` is `frames[f][i]`. The taps are shifted at run time by the nearest whole displacement,
-    and span −1, 0, 1 on each axis: the third gives the two-sided derivative at a whole shift.
-    Where there is a fibre axis it is periodic, and neighbours 0, 1, 2 lie −1, 0, 1 samples along it.
+    `displacement` is in samples, along each fibre axis and then each spatial axis. For output fibre f,
+    `Input(i)` is `frames[f][i]`. `periodic` says of each fibre axis whether it wraps or is clamped, and is
+    empty where the fibres stay in place and have no displacement. The taps are shifted at run time by the
+    nearest whole displacement, and are all of {−1, 0, 1} on each axis, in lexicographic order: the third
+    gives the two-sided derivative at a whole shift. The stencil's `sources` only count the neighbours.
     """
 
     displacement: tuple[Expression, ...]
     frames: tuple[tuple[float, ...], ...]
+    periodic: tuple[bool, ...]
 
     @property
     def entries(self) -> tuple[Entry, ...]:
@@ -103,7 +117,7 @@ class Interpolation:
 class Stencil:
     """out[f, x] = ⊕ over taps j of weight[channel, f, j] ⊙ u[sources[f][j.neighbour], x + j.offset].
 
-    Each column of `sources` is a permutation of the fibres; a layout without fibres has `((0,),)`.
+    The taps are in the order of their neighbours. A layout without fibres has the sources `((0,),)`.
     `term` is the term as the spec has it, such as `dilation(G, alpha = 1.3)`.
     """
 
@@ -144,11 +158,12 @@ class Pointwise:
 
 @dataclass(frozen=True)
 class Project:
-    """Reduce over the fibre axis."""
+    """Reduce over the fibres. A sum or a mean multiplies fibre f by `measure[f]`, if there is one."""
 
     origin: str
-    fibres: int
+    layout: Layout
     reduction: Literal["max", "min", "sum", "mean"]
+    measure: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,8 @@ class Settings:
         name = vocabulary.head(chosen)
         if name != "M2":
             values.arguments(chosen)
-            return ir.Layout(int(name[1]), None)
+            return ir.Layout(int(name[1]))
         given = values.arguments(chosen, optional=["orientations"]).get("orientations")
         quantity = values.count("the number of orientations", limits.MAX_ORIENTATIONS, _DEFAULT_ORIENTATIONS)
-        return ir.Layout(2, int(values.number(inner, given, quantity)) if given else _DEFAULT_ORIENTATIONS)
+        count = int(values.number(inner, given, quantity)) if given else _DEFAULT_ORIENTATIONS
+        return ir.Layout(2, (("orientations", count),))

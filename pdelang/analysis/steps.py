@@ -194,6 +194,6 @@ def _project(
         raise SpecError(
             f"there is no fibre to project: the field is on R{field.layout.dimensions}", node.span
         )
-    return ir.Project(_origin(node), field.layout.fibres, reduction), replace(
-        field, layout=replace(field.layout, fibres=None)
+    return ir.Project(_origin(node), field.layout, reduction), replace(
+        field, layout=replace(field.layout, fibre_axes=())
     )

@@ -23,14 +23,14 @@ def _details(step: ir.Step) -> Iterator[str]:
         case ir.Evolve(_, _, stencils, rounds):
             yield f"rounds: {rounds}"
             for stencil in stencils:
-                yield f"{stencil.term}: {len(stencil.taps)} taps, {stencil.semiring}, boundary {stencil.boundary}"
+                yield f"{stencil.term}: {len(stencil.taps)} taps, {stencil.semiring}, {stencil.boundary}"
                 yield from (f"  {line}" for line in _weights(stencil.weights))
         case ir.Pointwise(_, _, expression):
             yield from _formulas("value", [expression], step.inputs)
-        case ir.Project(_, fibres, reduction):
-            yield f"{reduction} over {fibres} fibres"
+        case ir.Project(_, layout, reduction):
+            yield f"{reduction} over {layout.fibres} fibres"
         case ir.Lift(inputs, outputs, layout, boundary, coefficients):
-            yield f"{inputs} to {outputs} channels on {layout}, {coefficients} coefficients, boundary {boundary}"
+            yield f"{inputs} to {outputs} channels on {layout}, {coefficients} coefficients, {boundary}"
         case ir.Mix(_, inputs, outputs, bias):
             yield f"{inputs} to {outputs} channels, {'with' if bias else 'no'} bias"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,6 +74,12 @@ class StencilPlan:
         return [(tap.neighbour, *tiling.offset_of(tap)) for tap in self.stencil.taps]
 
     @cached_property
+    def first_taps(self) -> list[int]:
+        """Where each neighbour's taps begin, and where the last one's end."""
+        neighbours = [tap.neighbour for tap in self.stencil.taps]
+        return [bisect.bisect_left(neighbours, n) for n in range(len(self.stencil.sources[0]) + 1)]
+
+    @cached_property
     def band_slots(self) -> list[list[list[int]]]:
         """For each link and band of the CUDA tile, the tap of each offset, or −1 where it has none."""
         assert self.tile is not None
@@ -97,7 +104,11 @@ class StencilPlan:
         if self.dialect.target == "cuda" and self.tile:
             row += (len(self.tile.links) * len(self.tile.bands) + 1) * tiling.WARP * 2 * real
         weights = self.stencil.weights
-        notes = len(weights.monomials) if isinstance(weights, Radial) else 4 * len(self.stencil.sources)
+        notes = (
+            len(weights.monomials)
+            if isinstance(weights, Radial)
+            else len(weights.displacement) * len(self.stencil.sources)
+        )
         note = 8 * (1 + self.padded_slopes)
         return tiling.round_up(len(self.stencil.sources) * (row + note) + notes * (note + 24) + 64, 64)
 

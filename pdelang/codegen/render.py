@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from functools import cache
 from typing import TypeAlias
@@ -74,6 +75,7 @@ def _environment() -> jinja2.Environment:
         STRIP_WARPS=tiling.STRIP_WARPS,
         THREADS=THREADS,
         WIDE_THREADS=WIDE_THREADS,
+        product=math.prod,
         moment_tile=plans.moment_tile,
         plan_evolve=plans.plan_evolve,
         print_with_slopes=printer.print_with_slopes,

@@ -35,7 +35,7 @@ class Grid:
 
     @property
     def layout(self) -> Layout:
-        return Layout(len(self.spacing), self.fibres)
+        return Layout(len(self.spacing), (("orientations", self.fibres),) if self.fibres else ())
 
     @property
     def base(self) -> Grid:

@@ -37,4 +37,8 @@ def interpolation(
     offsets = list(itertools.product((-1, 0, 1), repeat=dimensions))
     taps = tuple(ir.Tap(neighbour, offset) for neighbour in range(len(shifts)) for offset in offsets)
     displacement = tuple(freeze(length, known) for length in samples)
-    return shifts, taps, ir.Interpolation(displacement, grid.turns() if grid.fibres else ((),))
+    return (
+        shifts,
+        taps,
+        ir.Interpolation(displacement, *((grid.turns(), (True,)) if grid.fibres else (((),), ()))),
+    )

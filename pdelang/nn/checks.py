@@ -17,13 +17,14 @@ def checked_input(program: Program, u: Tensor) -> Tensor:
     if u.is_nested or u.layout != torch.strided:
         raise InputError(f"{program.name} expected a dense tensor, got a sparse or nested one.")
     layout = program.layout
-    rank = 2 + (layout.fibres is not None) + layout.dimensions
+    rank = 2 + len(layout.fibre_axes) + layout.dimensions
     if u.dim() != rank:
         raise _misfit(program, u, f"{rank} axes", u.dim())
     if u.shape[1] != program.channels:
         raise _misfit(program, u, f"{program.channels} channels", u.shape[1])
-    if layout.fibres is not None and u.shape[2] != layout.fibres:
-        raise _misfit(program, u, f"{layout.fibres} orientations", u.shape[2])
+    for axis, (noun, length) in enumerate(layout.fibre_axes, 2):
+        if u.shape[axis] != length:
+            raise _misfit(program, u, f"{length} {noun}", u.shape[axis])
     for extent in u.shape[-layout.dimensions :]:
         if extent < 1 or (not torch.compiler.is_compiling() and extent > LARGEST_EXTENT):
             raise _misfit(program, u, f"1 to {LARGEST_EXTENT} samples along each spatial axis", extent)
@@ -50,7 +51,7 @@ def checked_parameter(name: str, parameter: Tensor, shape: tuple[int, ...], u: T
 
 def _misfit(program: Program, u: Tensor, expected: str, actual: int) -> InputError:
     layout = program.layout
-    fibres = [] if layout.fibres is None else [str(layout.fibres)]
+    fibres = map(str, layout.fibre_shape)
     axes = ["batch", str(program.channels), *fibres, *["depth", "height", "width"][-layout.dimensions :]]
     return InputError(
         f"{program.name} expected {expected}, got {actual}: "

@@ -35,7 +35,7 @@ class Lift(nn.Module):
         """The kernel as sampled at each fibre: `[out, fibre, in, ...]`."""
         basis = self.basis.to(self.weight.device)
         sampled = self.weight.flatten(2) @ basis.flatten(1)
-        return sampled.unflatten(2, basis.shape[1:]).transpose(1, 2)
+        return torch.unflatten(sampled, 2, basis.shape[1:]).transpose(1, 2)
 
     def forward(self, u: Tensor) -> Tensor:
         checked_parameter("lift.weight", self.weight, self.weight_shape, u)
@@ -44,7 +44,7 @@ class Lift(nn.Module):
         for axis in range(-layout.dimensions, 0):
             u = extend(u, axis, kernels.shape[axis] // 2, self.primitive.boundary)
         lifted = _CORRELATE[layout.dimensions](u, kernels.flatten(0, 1))
-        return lifted.unflatten(1, kernels.shape[:2]) if layout.fibres else lifted
+        return torch.unflatten(lifted, 1, (len(kernels), *layout.fibre_shape))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)

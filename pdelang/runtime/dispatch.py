@@ -62,7 +62,7 @@ def eager_engine(inputs: Sequence[Tensor]) -> Engine | None:
     if (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or torch.jit.is_tracing()
+        or torch._C._is_tracing()
     ):
         return None
     return engine_for(inputs[0])

@@ -195,7 +195,7 @@ def test_pointwise_expressions_keep_their_meaning(text, expected):
 def test_the_field_is_on_the_base_before_lift_and_after_project():
     body = "metric G = diagonal; batchnorm(); lift(3); batchnorm(); project(max); du/dt = diffusion(G)"
     program = factory(body).lower(2)
-    assert program.layout == ir.Layout(2, None)
+    assert program.layout == ir.Layout(2)
     assert [program.steps[i].primitive.layout.fibres for i in (0, 2, 4)] == [None, 8, None]
     assert program.parameters[0].shape == (3, 1)
 

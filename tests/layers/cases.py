@@ -47,7 +47,10 @@ class Case:
 
     def layer(self, dtype=torch.float64):
         declared = "vector p = invariant" if self.term == "convection" else f"metric p = {self.family}"
-        body = f"{declared}; window {self.window}; boundary {self.boundary}; time {self.time}; du/dt = {TERMS[self.term]}"
+        body = (
+            f"{declared}; window {self.window}; boundary {self.boundary}; time {self.time}; "
+            f"du/dt = {TERMS[self.term]}"
+        )
         if self.orientations:
             layer = layer_of(body, f"M2(orientations = {self.orientations})", dtype=dtype)
         else:

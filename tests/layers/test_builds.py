@@ -37,7 +37,10 @@ def test_no_kernel_leaves_its_buffers(target):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
 @pytest.mark.parametrize("processor", ["x86-64", "x86-64-v3"])
 def test_narrower_vectors(processor):
-    chosen = "cpu and ((reference_values and float32) or (follow and R1 and float32) or test_pointwise or project or stock)"
+    chosen = (
+        "cpu and ((reference_values and float32) or (follow and R1 and float32) "
+        "or test_pointwise or project or stock)"
+    )
     environment = {**os.environ, "PDELANG_CPU_FLAGS": f"-march={processor}"}
     files = ["tests/layers/test_terms.py", "tests/layers/test_steps.py"]
     assert " passed" in python(

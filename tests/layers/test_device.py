@@ -89,7 +89,10 @@ def test_more_than_two_billion_elements(shape, tmp_path_factory):
     filelock = pytest.importorskip("filelock")
     if torch.cuda.get_device_properties(0).total_memory < 75e9:
         pytest.skip("needs 75 GB on the GPU")
-    body = "vector c = invariant; metric G = diagonal; window 5; du/dt = convection(c) + dilation(G); mix(1); project(max)"
+    body = (
+        "vector c = invariant; metric G = diagonal; window 5; "
+        "du/dt = convection(c) + dilation(G); mix(1); project(max)"
+    )
     layer = layer_of(body, channels=1, dtype=torch.float32).cuda()
     # One at a time, across pytest's workers.
     with filelock.FileLock(tmp_path_factory.getbasetemp().parent / "large.lock"):
@@ -111,7 +114,8 @@ def test_a_clean_exit(name):
     backend_named(name)
     program = (
         "import pdelang, torch; layer = pdelang.builtin('m2').CDE(4, 4).cuda(); "
-        "layer(torch.randn(2, 4, 8, 9, 9, device='cuda')).square().sum().backward(); print(bool(layer.c.grad.any()))"
+        "layer(torch.randn(2, 4, 8, 9, 9, device='cuda')).square().sum().backward(); "
+        "print(bool(layer.c.grad.any()))"
     )
     environment = {**os.environ, "PDELANG_CUDA_LOADER": name}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)

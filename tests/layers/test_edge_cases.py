@@ -152,7 +152,10 @@ def test_pruning_changes_no_bit(scale, kernels, interpreter):
 
 
 def test_deterministic_gradients_repeat(kernels):
-    body = "vector c = invariant; metric G = diagonal; window 5; du/dt = convection(c) + dilation(G); mix(3); batchnorm()"
+    body = (
+        "vector c = invariant; metric G = diagonal; window 5; "
+        "du/dt = convection(c) + dilation(G); mix(3); batchnorm()"
+    )
     layer = layer_of(body, dtype=torch.float32)
     size = 150 if kernels.device == "cuda" else 20
     u, grad = torch.randn(2, 2, 8, size, size), torch.randn(2, 3, 8, size, size)

@@ -74,7 +74,10 @@ def test_strides_make_no_difference(layer, u):
 
 
 def test_an_empty_batch(backend):
-    body = "param a = 1; metric G = diagonal; window 3; lift(3); du/dt = dilation(G); mix(4); batchnorm(); project(max)"
+    body = (
+        "param a = 1; metric G = diagonal; window 3; lift(3); du/dt = dilation(G); mix(4); "
+        "batchnorm(); project(max)"
+    )
     layer = layer_of(body.replace("du/dt", "u = a*u; du/dt"))
     empty = torch.zeros(0, 2, 5, 6, dtype=torch.float64), torch.zeros(0, 4, 5, 6, dtype=torch.float64)
     out, grad_u, *gradients = backend.run(layer, *empty)
@@ -118,7 +121,10 @@ def test_copies_and_checkpoints(layer, u):
 
 
 def test_second_and_forward_derivatives_are_right():
-    body = "vector c = invariant; metric G = diagonal; window 3; du/dt = convection(c) + erosion(G); mix(2); batchnorm()"
+    body = (
+        "vector c = invariant; metric G = diagonal; window 3; "
+        "du/dt = convection(c) + erosion(G); mix(2); batchnorm()"
+    )
     layer = layer_of(body, "M2(orientations = 4)").to(DEVICE)
     u = torch.randn(1, 2, 4, 3, 3, dtype=torch.float64, device=DEVICE, requires_grad=True)
 

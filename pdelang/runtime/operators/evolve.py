@@ -69,7 +69,7 @@ class EvolveOperator(Operator[Evolve]):
                 totals = (
                     [a + b for a, b in zip(totals, round_totals, strict=True)] if totals else round_totals
                 )
-        return [flowing, *(totals or [None] * (len(inputs) - 1))]
+        return [flowing, *totals] if totals else [flowing, *(None for _ in inputs[1:])]
 
     def _schedule(self, needs: Sequence[bool]) -> list[tuple[StencilPlan, bool]]:
         """Each application of a term, and whether it keeps its winning taps or else its own input."""

@@ -47,10 +47,10 @@ class PointwiseOperator(Operator[Pointwise]):
 
 class ProjectOperator(Operator[Project]):
     def allocate(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
-        u = inputs[0]
-        out = u.new_empty((*u.shape[:2], *u.shape[3:]))
+        u, layout = inputs[0], self.primitive.layout
+        out = u.new_empty((*u.shape[:2], *u.shape[-layout.dimensions :]))
         if needs[0] and self.primitive.reduction in ("max", "min"):
-            return [out, torch.empty_like(out, dtype=WINNER_TYPES[winner_bytes(self.primitive.fibres)])]
+            return [out, torch.empty_like(out, dtype=WINNER_TYPES[winner_bytes(layout.fibres or 1)])]
         return [out]
 
     def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pdelang.codegen.plans import parameters_of
 from pdelang.codegen.render import Generated
-from pdelang.ir import Evolve, Mix, Pointwise, Project
+from pdelang.ir import Evolve, Layout, Mix, Pointwise, Project
 from pdelang.runtime.reference.expressions import evaluate
 from pdelang.runtime.reference.stencils import apply_stencil
 from pdelang.runtime.reference.tables import build_table
@@ -21,11 +21,11 @@ def interpret(primitive: Generated, inputs: Sequence[Tensor]) -> Tensor:
     match primitive:
         case Evolve(_, layout, stencils, rounds):
             parameters = dict(zip(parameters_of(primitive.entries), inputs[1:], strict=True))
-            tables = [build_table(stencil, parameters, u) for stencil in stencils]
-            u = u if layout.fibres else u.unsqueeze(2)
+            tables = [build_table(stencil, layout, parameters, u) for stencil in stencils]
+            u = _by_fibre(u, layout)
             for stencil, table in list(zip(stencils, tables, strict=True)) * rounds:
                 u = apply_stencil(stencil, table, u)
-            return u if layout.fibres else u.squeeze(2)
+            return u.reshape(inputs[0].shape)
         case Pointwise(_, fields, expression):
             parameters = dict(zip(parameters_of(primitive.entries), inputs[fields:], strict=True))
             return (
@@ -33,12 +33,20 @@ def interpret(primitive: Generated, inputs: Sequence[Tensor]) -> Tensor:
                 .expand_as(u)
                 .clone()
             )
-        case Project(_, _, "max" | "min" as reduction):
+        case Project(_, layout, "max" | "min" as reduction):
+            u = _by_fibre(u, layout)
             # Unlike amax, these give a tie's gradient to the lowest index.
             return (u.max(2) if reduction == "max" else u.min(2)).values
-        case Project(_, _, reduction):
+        case Project(_, layout, reduction, measure):
+            u = _by_fibre(u, layout)
+            u = u * u.new_tensor(measure).reshape(-1, *[1] * layout.dimensions) if measure else u
             return u.sum(2) if reduction == "sum" else u.mean(2)
         case Mix():
             with torch.autocast("cuda" if u.is_cuda else "cpu", enabled=False):
                 mixed = inputs[1] @ u.flatten(2)
-            return (mixed + inputs[2][:, None] if len(inputs) > 2 else mixed).unflatten(2, u.shape[2:])
+            return torch.unflatten(mixed + inputs[2][:, None] if len(inputs) > 2 else mixed, 2, u.shape[2:])
+
+
+def _by_fibre(u: Tensor, layout: Layout) -> Tensor:
+    """The field with exactly one fibre axis."""
+    return u.reshape(*u.shape[:2], layout.fibres or 1, *u.shape[-layout.dimensions :])

@@ -40,7 +40,7 @@ def apply_stencil(stencil: Stencil, table: Table, u: Tensor) -> Tensor:
     """`u` has a fibre axis, if only of length 1."""
     semiring = stencil.semiring
     weights = [_over_points(weight, u) for weight in table.weight.unbind(-1)]
-    reads = _reads(stencil, table.shift, -u if semiring.negated else u)
+    reads = _reads(stencil, table, -u if semiring.negated else u)
     if semiring.kind == "linear":
         out = torch.zeros_like(u)
         for weight, read in zip(weights, reads, strict=True):
@@ -64,22 +64,25 @@ def apply_stencil(stencil: Stencil, table: Table, u: Tensor) -> Tensor:
     return -best if semiring.negated else best
 
 
-def _reads(stencil: Stencil, shift: Tensor, u: Tensor) -> list[Tensor]:
+def _reads(stencil: Stencil, table: Table, u: Tensor) -> list[Tensor]:
     """What each tap reads at every point, as views of a padded field for each neighbour."""
     zero = 0.0 if stencil.semiring.kind == "linear" else -math.inf
     extents = u.shape[3:]
     radii = [max(abs(tap.offset[axis]) for tap in stencil.taps) for axis in range(len(extents))]
     padded = []
-    for sources in torch.tensor(stencil.sources, device=u.device).T:
-        field = take(u, 2, _over_points(sources + shift[..., 0], u), "periodic")
+    for sources in table.sources.unbind(-1):
+        field = take(u, 2, _over_points(sources, u), "edge")
         for axis, radius in enumerate(radii, -len(radii)):
-            field = extend(field, axis, radius, stencil.boundary, zero, _over_points(shift[..., axis], u))
+            field = extend(
+                field, axis, radius, stencil.boundary, zero, _over_points(table.shift[..., axis], u)
+            )
         padded.append(field)
     reads = []
     for tap in stencil.taps:
-        starts = [radius + offset for radius, offset in zip(radii, tap.offset, strict=True)]
-        window = [slice(start, start + extent) for start, extent in zip(starts, extents, strict=True)]
-        reads.append(padded[tap.neighbour][(..., *window)])
+        read = padded[tap.neighbour]
+        for axis in range(-len(extents), 0):
+            read = read.narrow(axis, radii[axis] + tap.offset[axis], extents[axis])
+        reads.append(read)
     return reads
 
 

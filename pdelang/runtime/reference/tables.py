@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,28 +11,50 @@ import torch
 from torch import Tensor
 
 from pdelang.expression import Expression
-from pdelang.ir import LARGEST_EXTENT, LARGEST_SPEED, WHOLE_SHIFT_TOLERANCE, Interpolation, Radial, Stencil
+from pdelang.ir import (
+    LARGEST_EXTENT,
+    LARGEST_SPEED,
+    WHOLE_SHIFT_TOLERANCE,
+    Interpolation,
+    Layout,
+    Radial,
+    Stencil,
+)
 from pdelang.runtime.reference.expressions import evaluate
 
 
 class Table(NamedTuple):
     """`weight` is `[channel, fibre, tap]`, and minus the cost outside the linear semiring.
 
-    `shift` is `[channel, fibre, axis]`, over the fibre axis and the spatial axes.
+    `sources` is `[channel, fibre, neighbour]`, and `shift` is `[channel, fibre, spatial axis]`.
     """
 
     weight: Tensor
+    sources: Tensor
     shift: Tensor
 
 
-def build_table(stencil: Stencil, parameters: Mapping[str, Tensor], u: Tensor) -> Table:
+def build_table(stencil: Stencil, layout: Layout, parameters: Mapping[str, Tensor], u: Tensor) -> Table:
     like = u.new_zeros((u.shape[1], len(stencil.sources)), dtype=torch.float64)
-    axes = 1 + len(stencil.taps[0].offset)
     if isinstance(stencil.weights, Radial):
         weight = _radial(stencil, stencil.weights, parameters, like, u.dtype)
-        return Table(weight.to(u.dtype), like.new_zeros((*like.shape, axes), dtype=torch.long))
-    weight, shift = _interpolation(stencil, stencil.weights, parameters, like)
-    return Table(weight.to(u.dtype), torch.nn.functional.pad(shift, (axes - shift.shape[-1], 0)))
+        sources = like.new_tensor([stencil.sources], dtype=torch.long)
+        return Table(weight.to(u.dtype), sources, sources.new_zeros((1, 1, layout.dimensions)))
+    weight, shift = _interpolation(stencil.weights, parameters, like)
+    sources = _shifted_fibres(layout, stencil.weights.periodic, shift)
+    return Table(weight.to(u.dtype), sources, shift[..., -layout.dimensions :])
+
+
+def _shifted_fibres(layout: Layout, periodic: tuple[bool, ...], shift: Tensor) -> Tensor:
+    own = torch.arange(shift.shape[1], device=shift.device)[None, :, None]
+    sides = shift.new_tensor(list(itertools.product((-1, 0, 1), repeat=len(periodic))))
+    sources = own
+    for axis, wraps in enumerate(periodic):
+        length, stride = layout.fibre_shape[axis], math.prod(layout.fibre_shape[axis + 1 :])
+        here = own // stride % length
+        there = here + shift[..., axis, None] + sides[:, axis]
+        sources = sources + stride * ((there % length if wraps else there.clamp(0, length - 1)) - here)
+    return sources
 
 
 def _radial(
@@ -57,6 +80,7 @@ def _radial(
     poses = like.new_tensor(radial.poses, dtype=torch.long)
     weight = torch.where(poses < 0, zero, by_pose[:, poses])
     if kind == "linear":
+        weight = weight * like.new_tensor(radial.measure or 1)
         weight = weight / weight.sum(-1, keepdim=True)
         weight = torch.where(weight < torch.finfo(dtype).tiny, 0, weight)
     elif kind == "log":
@@ -75,7 +99,7 @@ def _coefficient(expression: Expression, parameters: Mapping[str, Tensor], like:
 
 
 def _interpolation(
-    stencil: Stencil, interpolation: Interpolation, parameters: Mapping[str, Tensor], like: Tensor
+    interpolation: Interpolation, parameters: Mapping[str, Tensor], like: Tensor
 ) -> tuple[Tensor, Tensor]:
     frames = list(like.new_tensor(interpolation.frames).T)
     tame = {name: value.double().clamp(-LARGEST_SPEED, LARGEST_SPEED) for name, value in parameters.items()}
@@ -84,7 +108,7 @@ def _interpolation(
     shift = displacement.detach().round().nan_to_num(0)
     rest = displacement - shift
     rest = torch.where(rest.abs() < WHOLE_SHIFT_TOLERANCE, rest - rest.detach(), rest)[:, :, None]
-    sides = like.new_tensor([(tap.neighbour - 1, *tap.offset)[-len(along) :] for tap in stencil.taps])
+    sides = like.new_tensor(list(itertools.product((-1, 0, 1), repeat=len(along))))
     # At a whole shift abs has the slope 0, which gives the mean of both sides.
     hats = torch.where(sides == 0, 1 - rest.abs(), (rest.abs() + sides * rest) / 2)
     return math.prod(hats.unbind(-1), start=torch.ones_like(hats[..., 0])), shift.long()
