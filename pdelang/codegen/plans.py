@@ -70,6 +70,33 @@ class StencilPlan:
         return tiling.cuda_tile(self.stencil, self.dimensions, self.dialect.real_bytes, self.dialect.tile)
 
     @cached_property
+    def tiled_slopes(self) -> bool:
+        """Whether the CUDA kernel that sums the parameters' gradients works on tiles, and not on strips."""
+        return self.tile is not None and self.kind != "maxplus"
+
+    @cached_property
+    def transposed_taps(self) -> list[list[int]] | None:
+        """For each tap, the one with which its source reads back, or −1.
+
+        None unless this makes the adjoint a linear stencil on the same CUDA tile.
+        """
+        weights, sources = self.stencil.weights, self.stencil.sources
+        if self.kind != "linear" or self.tile is None or not isinstance(weights, Radial):
+            return None
+        unmatched = {
+            (f, sources[f][n], z, y, x): j
+            for f, poses in enumerate(weights.poses)
+            for j, (n, z, y, x) in enumerate(self.tap_table)
+            if poses[j] >= 0
+        }
+        live = sum(pose >= 0 for poses in weights.poses for pose in poses)
+        table = [
+            [unmatched.pop((row[n], f, -z, -y, -x), -1) for n, z, y, x in self.tap_table]
+            for f, row in enumerate(sources)
+        ]
+        return table if sum(j >= 0 for row in table for j in row) == live else None
+
+    @cached_property
     def tap_table(self) -> list[tuple[int, ...]]:
         return [(tap.neighbour, *tiling.offset_of(tap)) for tap in self.stencil.taps]
 
@@ -102,7 +129,7 @@ class StencilPlan:
         lists = 2 * 32 if self.dialect.target == "cuda" else real + 8
         row = taps * (real * (1 + self.padded_slopes) + lists) + 12 * len(self.stencil.sources[0]) + 96
         if self.dialect.target == "cuda" and self.tile:
-            row += (len(self.tile.links) * len(self.tile.bands) + 1) * tiling.WARP * 2 * real
+            row += (len(self.tile.links) * len(self.tile.bands) + 1) * tiling.WARP * 4 * real
         weights = self.stencil.weights
         notes = (
             len(weights.monomials)

@@ -18,7 +18,6 @@ STRIP_WARPS = 8
 _CPU_LANES, _CPU_ROWS = 16, 8
 _CPU_BOX_BYTES = 160 << 10
 _SHARED_BYTES = (48 << 10) - 256
-_WINDOW_REGISTERS = 64
 _UNROLLED_TAPS = 180
 
 
@@ -110,6 +109,7 @@ class TileShape:
     threads: int = 128
     jobs: int = 8
     resident_blocks: int = 4
+    window_registers: int = 64
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ def cuda_tile(stencil: Stencil, dimensions: int, real_bytes: int, shape: TileSha
     radii = radii_of(stencil)
     links = {(tap.neighbour, offset_of(tap)[0]) for tap in stencil.taps}
     nearest_first = tuple(sorted(links, key=lambda link: (link[0], abs(link[1]), link[1])))
-    window_rows = _WINDOW_REGISTERS * 4 // real_bytes // round_up(columns + 2 * radii[2], columns)
+    window_rows = shape.window_registers * 4 // real_bytes // round_up(columns + 2 * radii[2], columns)
     band_rows = max(1, window_rows - shape.thread_rows + 1)
     bands = _bands(footprint, _symmetric_offsets(stencil, stencil.weights), band_rows)
     jobs = shape.jobs

@@ -14,7 +14,8 @@ from pdelang.codegen.render import join_sources
 from pdelang.errors import InputError
 from pdelang.nn.checks import checked_input, checked_parameter, widened
 from pdelang.nn.lift import Lift
-from pdelang.nn.mix import NORMS, Mix
+from pdelang.nn.mix import Mix
+from pdelang.nn.norm import normalise, stock_norm
 from pdelang.runtime import dispatch
 from pdelang.runtime.description import describe
 
@@ -43,8 +44,8 @@ class Layer(nn.Module):
                     self.add_module(step.name, Lift(step.primitive))
                 case ir.Mix():
                     self.add_module(step.name, Mix(step.primitive))
-                case ir.BatchNorm(channels, layout):
-                    self.add_module(step.name, NORMS[2 + bool(layout.fibres) + layout.dimensions](channels))
+                case ir.BatchNorm():
+                    self.add_module(step.name, stock_norm(step.primitive))
         self._stages = tuple(_stage(program, index) for index in range(len(program.steps)))
 
     @torch.no_grad()
@@ -77,8 +78,8 @@ class Layer(nn.Module):
             if isinstance(child, Mix) and isinstance(following.primitive, ir.BatchNorm):
                 result = child.then(getattr(self, following.name), inputs[0])
                 fused = result is not None
-            elif isinstance(step.primitive, ir.BatchNorm) and getattr(child, "weight", None) is not None:
-                checked_parameter(f"{step.name}.weight", child.weight, (step.primitive.channels,), inputs[0])
+            elif isinstance(step.primitive, ir.BatchNorm):
+                result = normalise(step.name, child, inputs[0])
             fields[step.output] = child(inputs[0]) if result is None else result
         return fields["u"]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -17,9 +17,10 @@ from pdelang.ir import Evolve, Mix, Pointwise, Project
 from pdelang.runtime import cpu, reference
 from pdelang.runtime.backends import Engine, choice, engine_for
 from pdelang.runtime.description import parse
-from pdelang.runtime.operators.base import Operator
+from pdelang.runtime.operators.base import Differentiable, Operator
 from pdelang.runtime.operators.evolve import EvolveOperator
 from pdelang.runtime.operators.mix import MixBatchNorm, MixOperator
+from pdelang.runtime.operators.norm import TrainingBatchNorm
 from pdelang.runtime.operators.pointwise import PointwiseOperator, ProjectOperator
 
 _OPERATORS: dict[type, type[Operator[Any]]] = {
@@ -54,6 +55,11 @@ def run_mix_batchnorm(
     return _apply(MixBatchNorm(mix, norm), (u, weight, norm.weight, norm.bias))
 
 
+def run_batchnorm(engine: Engine, norm: _BatchNorm, u: Tensor) -> Tensor:
+    operator = TrainingBatchNorm(partial(_pointwise_operator, engine, u.dtype), norm)
+    return _apply(operator, (u, norm.weight, norm.bias))
+
+
 def eager_engine(inputs: Sequence[Tensor]) -> Engine | None:
     """The engine that may be handed these tensors' pointers, if any."""
     if choice.reference or _is_traced(inputs):
@@ -80,11 +86,16 @@ def _operator(description: str, engine: Engine, dtype: torch.dtype) -> Operator[
     return _OPERATORS[type(primitive)](primitive, engine, dtype)
 
 
+@cache
+def _pointwise_operator(engine: Engine, dtype: torch.dtype, primitive: Pointwise) -> PointwiseOperator:
+    return PointwiseOperator(primitive, engine, dtype)
+
+
 def _contiguous(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [tensor.contiguous() for tensor in tensors]
 
 
-def _apply(operator: Operator[Any] | MixBatchNorm, inputs: Sequence[Tensor]) -> Tensor:
+def _apply(operator: Differentiable, inputs: Sequence[Tensor]) -> Tensor:
     if not torch.is_grad_enabled():
         return operator.forward(_contiguous(inputs), [False] * len(inputs))[0]
     result: Tensor = _Kernels.apply(operator, *_contiguous(inputs))
@@ -95,7 +106,7 @@ class _Kernels(torch.autograd.Function):
     """The eager path: a fraction of a custom operator's cost, and it never imports the compiler."""
 
     @staticmethod
-    def forward(ctx: Any, operator: Operator[Any] | MixBatchNorm, *inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, operator: Differentiable, *inputs: Tensor) -> Tensor:
         ctx.operator = operator
         result, *kept = operator.forward(inputs, ctx.needs_input_grad[1:])
         ctx.save_for_backward(*inputs, *kept)

@@ -132,12 +132,14 @@ def test_any_size_of_shift_works(boundary, kernels, interpreter):
     assert_close(found, interpreter.run(layer, u, grad))
 
 
-@pytest.mark.parametrize("mu", [0.01, 100])
-def test_the_logarithmic_semiring_does_not_overflow(mu, kernels, interpreter):
+@pytest.mark.parametrize(
+    ("mu", "scale", "offset"), [(0.01, 1e4, 0), (100, 1e4, 0), (100, 0.05, 1e4), (7, 1, 0)]
+)
+def test_the_logarithmic_semiring_does_not_overflow(mu, scale, offset, kernels, interpreter):
     layer = layer_of(
         f"metric p = diagonal; window 3; du/dt = dilation(p, semiring = log({mu}))", dtype=torch.float32
     )
-    u, grad = 1e4 * torch.randn(1, 2, 8, 9, 20), torch.rand(1, 2, 8, 9, 20)
+    u, grad = offset + scale * torch.randn(1, 2, 8, 9, 20), torch.rand(1, 2, 8, 9, 20)
     out, grad_u, _ = kernels.run(layer, u, grad)
     assert_close(out.double(), interpreter.run(layer.double(), u.double()), rtol=1e-6, atol=1e-2)
     assert_close(grad_u.sum(), grad.sum())

@@ -67,6 +67,22 @@ def test_mix_and_batchnorm_match_the_stock_modules(inputs, outputs, dtype, kerne
         )
 
 
+@DTYPES
+def test_a_large_batchnorm_matches_the_stock_module(dtype, kernels, monkeypatch):
+    monkeypatch.setattr("pdelang.nn.norm.SMALLEST_GENERATED", 100)
+    layer = layer_of("batchnorm()", channels=3, dtype=dtype)
+    for parameter in layer.parameters():
+        nn.init.normal_(parameter)
+    stock = copy.deepcopy(layer.batchnorm).double()
+    for training in (True, True, False):
+        u, grad = 30 + torch.randn(2, 3, 8, 17, 19, dtype=dtype), torch.randn(2, 3, 8, 17, 19, dtype=dtype)
+        expected = backend_named("reference").run(stock.train(training), u.double(), grad.double())
+        assert_all_close(kernels.run(layer.train(training), u, grad), expected)
+        assert_close(layer.batchnorm.state_dict(), stock.state_dict(), check_dtype=False, check_device=False)
+    with kernels.active():
+        assert "_Kernels" in copy.deepcopy(layer).train()(u.to(kernels.device)).grad_fn.name()
+
+
 @pytest.mark.parametrize("trouble", ["offset", "outlier", "cancelling", "constant"])
 def test_fused_statistics_stay_accurate(trouble, kernels):
     layer = layer_of("mix(2); batchnorm()", dtype=torch.float32)

@@ -23,8 +23,26 @@ Gradients: TypeAlias = list[Tensor | None]
 WINNER_TYPES = {1: torch.uint8, 2: torch.int16}
 
 
-class Operator(ABC, Generic[Primitive]):
+class Differentiable(ABC):
     """Inputs are the contiguous fields and then the parameters. `needs` says which want a gradient."""
+
+    @abstractmethod
+    def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
+        """The result, followed by what the backward pass keeps."""
+
+    @abstractmethod
+    def backward(
+        self, grad: Tensor, inputs: Sequence[Tensor], kept: Sequence[Tensor], needs: Sequence[bool]
+    ) -> Gradients:
+        """A gradient for each input that needs one."""
+
+    @abstractmethod
+    def interpret(self, inputs: Sequence[Tensor]) -> Tensor:
+        """The same result in plain torch, which can be differentiated any number of times."""
+
+
+class Operator(Differentiable, Generic[Primitive]):
+    """The kernels of one primitive, on one device and for one dtype."""
 
     def __init__(self, primitive: Primitive, engine: Engine, dtype: torch.dtype) -> None:
         self.primitive = primitive
@@ -34,33 +52,26 @@ class Operator(ABC, Generic[Primitive]):
 
     @abstractmethod
     def allocate(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
-        """The result, followed by what the backward pass keeps, all uninitialised."""
-
-    @abstractmethod
-    def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
-        """Fills what `allocate` gives."""
-
-    @abstractmethod
-    def backward(
-        self, grad: Tensor, inputs: Sequence[Tensor], kept: Sequence[Tensor], needs: Sequence[bool]
-    ) -> Gradients:
-        """A gradient for each input that needs one."""
+        """What `forward` gives, uninitialised."""
 
     def interpret(self, inputs: Sequence[Tensor]) -> Tensor:
-        """The same result in plain torch, which can be differentiated any number of times."""
         return reference.interpret(self.primitive, inputs)
 
     @cached_property
     def module(self) -> Module:
         return _load(self.engine, render(self.primitive, self.dialect))
 
-    def launch(self, kernel: str, tasks: int, *arguments: Argument, threads: int = THREADS) -> None:
-        """`threads` is the size of a CUDA block. None is a null pointer."""
+    def launch(
+        self, kernel: str, tasks: int, *arguments: Argument, threads: int = THREADS, workers: int = 0
+    ) -> None:
+        """A CUDA block has `threads`, and the CPU `workers` or torch's number. None is a null pointer."""
         if tasks:
             raw = [
                 one.data_ptr() if isinstance(one, Tensor) else 0 if one is None else one for one in arguments
             ]
-            self.module.launch(kernel, tasks, threads if self.on_gpu else torch.get_num_threads(), raw)
+            self.module.launch(
+                kernel, tasks, threads if self.on_gpu else workers or torch.get_num_threads(), raw
+            )
 
     def chunks(self, outer: int, points: int, blocks: int = 8192) -> tuple[int, int]:
         """Divides `outer` runs of `points` into tasks, about `blocks` on a GPU: their size, and how many."""

@@ -12,7 +12,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from pdelang.codegen.dialect import WIDE_THREADS
 from pdelang.codegen.plans import moment_tile
 from pdelang.ir import Mix
-from pdelang.runtime.operators.base import Argument, Gradients, Operator
+from pdelang.runtime.memory import fresh
+from pdelang.runtime.operators.base import Argument, Differentiable, Gradients, Operator
 
 # One block adds up every chunk's moments, so there are few.
 _MOMENT_CHUNKS = 256
@@ -23,7 +24,7 @@ class MixOperator(Operator[Mix]):
 
     def allocate(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
         u = inputs[0]
-        return [u.new_empty((u.shape[0], self.primitive.out_channels, *u.shape[2:]))]
+        return [fresh(u, (u.shape[0], self.primitive.out_channels, *u.shape[2:]))]
 
     def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
         u, weight, *bias = inputs
@@ -37,7 +38,7 @@ class MixOperator(Operator[Mix]):
         u, weight = inputs[:2]
         gradients: Gradients = [None] * len(inputs)
         if needs[0]:
-            gradients[0] = torch.empty_like(u)
+            gradients[0] = fresh(u)
             self.sweep("mix_backward", grad, weight, gradients[0])
         if any(needs[1:]):
             gradients[1:] = [torch.empty_like(parameter) for parameter in inputs[1:]]
@@ -60,7 +61,7 @@ class MixOperator(Operator[Mix]):
         return partials, chunks
 
 
-class MixBatchNorm:
+class MixBatchNorm(Differentiable):
     """One training call of both. Takes the field, the weight, and the norm's gain and bias."""
 
     def __init__(self, mix: MixOperator, norm: _BatchNorm) -> None:
@@ -92,7 +93,7 @@ class MixBatchNorm:
             "unfold_batchnorm", 1, *self.mix.moments("gradient_moments", grad, u, kept[0]),
             u.numel() / channels, weight, gain, kept[0], *gradients, folded, threads=WIDE_THREADS,
         )  # fmt: skip
-        grad_u = torch.empty_like(u) if needs[0] else None
+        grad_u = fresh(u) if needs[0] else None
         if needs[0]:
             self.mix.sweep("mix_batchnorm_backward", grad, u, folded, grad_u)
         return [grad_u, *gradients]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pdelang.codegen.dialect import winner_bytes
 from pdelang.ir import Pointwise, Project
+from pdelang.runtime.memory import fresh
 from pdelang.runtime.operators.base import WINNER_TYPES, Argument, Gradients, Operator, strided
 
 
@@ -20,7 +21,7 @@ class PointwiseOperator(Operator[Pointwise]):
         return len(self.primitive.entries)
 
     def allocate(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
-        return [torch.empty_like(inputs[0])]
+        return [fresh(inputs[0])]
 
     def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
         results = self.allocate(inputs, needs)
@@ -29,12 +30,14 @@ class PointwiseOperator(Operator[Pointwise]):
         return results
 
     def backward(
-        self, grad: Tensor, inputs: Sequence[Tensor], kept: Sequence[Tensor], needs: Sequence[bool]
+        self, grad: Tensor | None, inputs: Sequence[Tensor], kept: Sequence[Tensor], needs: Sequence[bool]
     ) -> Gradients:
-        fields, (images, channels) = self.primitive.fields, grad.shape[:2]
+        """Without `grad`, these are the gradients of the result's sum."""
+        u = inputs[0]
+        fields, (images, channels) = self.primitive.fields, u.shape[:2]
         tasks, arguments = self._arguments(inputs)
-        gradients = [torch.empty_like(grad) if needed else None for needed in needs[:fields]]
-        partials = grad.new_empty((channels, tasks // channels, self.columns), dtype=torch.float64)
+        gradients = [fresh(u) if needed else None for needed in needs[:fields]]
+        partials = u.new_empty((channels, tasks // channels, self.columns), dtype=torch.float64)
         self.launch("pointwise_backward", tasks, *arguments, grad, *gradients, partials, images)
         return [*gradients, *(self.parameter_gradients(partials, inputs[fields:]) if self.columns else [])]
 
@@ -48,9 +51,9 @@ class PointwiseOperator(Operator[Pointwise]):
 class ProjectOperator(Operator[Project]):
     def allocate(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
         u, layout = inputs[0], self.primitive.layout
-        out = u.new_empty((*u.shape[:2], *u.shape[-layout.dimensions :]))
+        out = fresh(u, (*u.shape[:2], *u.shape[-layout.dimensions :]))
         if needs[0] and self.primitive.reduction in ("max", "min"):
-            return [out, torch.empty_like(out, dtype=WINNER_TYPES[winner_bytes(layout.fibres or 1)])]
+            return [out, fresh(out, dtype=WINNER_TYPES[winner_bytes(layout.fibres or 1)])]
         return [out]
 
     def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
@@ -61,7 +64,7 @@ class ProjectOperator(Operator[Project]):
     def backward(
         self, grad: Tensor, inputs: Sequence[Tensor], kept: Sequence[Tensor], needs: Sequence[bool]
     ) -> Gradients:
-        grad_u = torch.empty_like(inputs[0])
+        grad_u = fresh(inputs[0])
         self._launch("project_backward", grad, grad_u, kept)
         return [grad_u]
 

@@ -1,0 +1,32 @@
+"""Allocates the kernels' results."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import sys
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_HUGE_PAGE = 2 << 20
+
+if sys.platform == "linux":
+    _advise = ctypes.CDLL(None).madvise
+    _advise.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
+
+
+def fresh(like: Tensor, shape: Sequence[int] | None = None, dtype: torch.dtype | None = None) -> Tensor:
+    """An uninitialised contiguous tensor, by default of the contiguous `like`'s shape and dtype."""
+    tensor = torch.empty_like(like, dtype=dtype) if shape is None else like.new_empty(shape, dtype=dtype)
+    # Faulting in a large tensor's small pages takes longer than most kernels that fill it.
+    if (
+        sys.platform == "linux"
+        and type(tensor) is Tensor
+        and tensor.is_cpu
+        and tensor.nbytes >= 4 * _HUGE_PAGE
+    ):
+        skipped = -tensor.data_ptr() % _HUGE_PAGE
+        _advise(tensor.data_ptr() + skipped, (tensor.nbytes - skipped) & -_HUGE_PAGE, mmap.MADV_HUGEPAGE)
+    return tensor
