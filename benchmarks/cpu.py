@@ -74,7 +74,7 @@ def main() -> None:
     print(
         markdown(
             families.HEADER,
-            [row for name in options.families for row in families.compare(name, u, options.peer)],
+            [row for name in options.families for row in families.Comparison(name, u, options.peer).rows()],
         )
     )
 

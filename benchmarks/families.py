@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import torch
@@ -58,31 +59,45 @@ def family(name: str, u: Tensor) -> Family:
     return Family(layer, lambda u: norm((mix @ u.flatten(2)).view(u.shape)), [mix, *norm.parameters()])
 
 
-def compare(name: str, u: Tensor, peer: str, seconds: float = 1.0) -> Iterator[list[object]]:
-    """Rows of the table. `peer` is "compiled", "eager" or "none"."""
-    device = u.device.type
-    layer, plain, parameters = family(name, u)
-    copying = milliseconds(u.clone, device, seconds)
-    torch.compiler.reset()
-    rival = torch.compile(plain, dynamic=False) if peer == "compiled" else plain
-    if peer != "none":
-        torch.testing.assert_close(forward(layer, u)(), forward(rival, u)(), rtol=1e-4, atol=1e-4)
-    for both in (False, True):
-        ours = milliseconds(
-            both_ways(layer, layer.parameters(), u) if both else forward(layer, u), device, seconds
-        )
-        row: list[object] = [name, "forward + backward" if both else "forward", ours, ours / copying]
-        if peer == "none":
-            yield [*row, "", ""]
-            continue
-        try:
-            theirs = milliseconds(
-                both_ways(rival, parameters, u) if both else forward(rival, u), device, seconds
+class Comparison:
+    """One family beside its peer, which is "compiled", "eager" or "none"."""
+
+    def __init__(self, name: str, u: Tensor, peer: str) -> None:
+        self.name, self.u = name, u
+        self.layer, plain, self.parameters = family(name, u)
+        torch.compiler.reset()
+        self.rival = {"compiled": torch.compile(plain, dynamic=False), "eager": plain, "none": None}[peer]
+
+    def warm_up(self) -> None:
+        """Compiles both sides. Other processes may be using the device's memory."""
+        for model, parameters in ((self.layer, self.layer.parameters()), (self.rival, self.parameters)):
+            with suppress(torch.OutOfMemoryError):
+                if model is not None:
+                    forward(model, self.u)()
+                    both_ways(model, parameters, self.u)()
+
+    def rows(self, seconds: float = 1.0) -> Iterator[list[object]]:
+        u = self.u
+
+        def time(model: Callable[[Tensor], Tensor], parameters: Iterable[Tensor], both: bool) -> float:
+            return milliseconds(
+                both_ways(model, parameters, u) if both else forward(model, u), u.device.type, seconds
             )
-        except torch.OutOfMemoryError:
-            yield [*row, "out of memory", ""]
-        else:
-            yield [*row, theirs, theirs / ours]
+
+        copying = milliseconds(u.clone, u.device.type, seconds)
+        if self.rival is not None:
+            torch.testing.assert_close(
+                forward(self.layer, u)(), forward(self.rival, u)(), rtol=1e-4, atol=1e-4
+            )
+        for both in (False, True):
+            ours = time(self.layer, self.layer.parameters(), both)
+            row: list[object] = [self.name, "forward + backward" if both else "forward", ours, ours / copying]
+            try:
+                theirs = self.rival and time(self.rival, self.parameters, both)
+            except torch.OutOfMemoryError:
+                yield [*row, "out of memory", ""]
+            else:
+                yield [*row, theirs, theirs / ours] if isinstance(theirs, float) else [*row, "", ""]
 
 
 def _convolve(u: Tensor, stencil: Stencil, weight: Tensor) -> Tensor:

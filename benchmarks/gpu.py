@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from subprocess import PIPE
+from typing import TextIO
 
 import families
 import torch
@@ -19,85 +22,106 @@ from timing import markdown
 
 ROOT = Path(__file__).resolve().parents[1]
 PARTS = ("tests", "sanitizers", "families", "layers")
-TILE_HEADER = ["Tile", "dilation (ms)", "with winners", "unpruned", "diffusion"]
+HEADERS = {
+    "layers": ["Work", "Pass", "Time (ms)", "Launches"],
+    "kernels": ["Work", "Kernel", "Launches", "Time (µs)"],
+    "tiles": ["Tile", "dilation (ms)", "with winners", "unpruned", "diffusion"],
+    "family": families.HEADER,
+}
+# Seconds for the checks, and again for compiling.
+LIMIT = 200
 
 
-class Outcome(NamedTuple):
-    name: str
-    passed: bool
-    output: str
+class Job:
+    """A process that starts at once, and is killed if it outlasts `limit` seconds."""
+
+    def __init__(self, name: str, command: Sequence[str], log: TextIO, limit: int, **variables: str) -> None:
+        self.name, self.log, self.start = name, log, time.perf_counter()
+        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        environment = {**os.environ, **variables, "PYTHONPATH": path}
+        self.process = subprocess.Popen(
+            command, cwd=ROOT, env=environment, stdin=PIPE, stdout=PIPE, stderr=log, text=True
+        )
+        self.watchdog = threading.Timer(limit, self.process.kill)
+        self.watchdog.daemon = True
+        self.watchdog.start()
+
+    def wait_until_ready(self) -> None:
+        assert self.process.stdout is not None
+        while self.process.stdout.readline() not in ("ready\n", ""):
+            pass
+        self.watchdog.cancel()
+        print(f"{self.name}: compiled within {time.perf_counter() - self.start:.0f} s", flush=True)
+
+    def finish(self, limit: int) -> tuple[bool, str]:
+        """Lets a waiting job go on. Gives whether it succeeded, and its output."""
+        try:
+            output, _ = self.process.communicate(timeout=limit)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            output = "timed out"
+        passed = self.process.wait() == 0
+        print(f"===== {self.name}\n{output}", file=self.log, flush=True)
+        print(
+            f"{self.name}: {'done' if passed else 'FAILED'} at {time.perf_counter() - self.start:.0f} s",
+            flush=True,
+        )
+        return passed, output
 
 
 class Session:
     """Runs each job in its own process, and remembers the ones that fail."""
 
-    def __init__(self, folder: Path, dry: bool) -> None:
-        self.folder, self.dry = folder, dry
+    def __init__(self, log: TextIO, dry: bool) -> None:
+        self.log, self.dry = log, dry
         self.failed: list[str] = []
-
-    def run(self, name: str, command: Sequence[str], limit: int, **variables: str) -> Outcome:
-        start = time.perf_counter()
-        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-        environment = {**os.environ, **variables, "PYTHONPATH": path}
-        try:
-            done = subprocess.run(
-                command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=limit
-            )
-            outcome, log = Outcome(name, done.returncode == 0, done.stdout), done.stdout + done.stderr
-        except (OSError, subprocess.TimeoutExpired) as error:
-            outcome, log = Outcome(name, False, str(error)), str(error)
-        with (self.folder / "gpu.log").open("a", encoding="utf-8") as file:
-            file.write(f"===== {name}\n{log}\n")
-        print(
-            f"{name}: {'done' if outcome.passed else 'FAILED'} in {time.perf_counter() - start:.0f} s",
-            flush=True,
-        )
-        return outcome
 
     def checks(self, parts: Sequence[str]) -> str:
         pytest = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
-        jobs: dict[str, list[str]] = {}
+        commands: dict[str, list[str]] = {}
         if "tests" in parts:
             chosen = (
                 ["-k", "test_reference_values and m2_dilation"] if self.dry else ["-n", str(os.cpu_count())]
             )
-            jobs["tests"] = [*pytest, "-m", "cuda", *chosen]
+            commands["tests"] = [*pytest, "-m", "cuda", *chosen]
         if "sanitizers" in parts and self.dry:
-            jobs["AddressSanitizer"] = [*pytest, "-k", "test_no_kernel_leaves_its_buffers and cuda"]
+            commands["AddressSanitizer"] = [*pytest, "-k", "test_no_kernel_leaves_its_buffers and cuda"]
         elif "sanitizers" in parts:
-            for tool, loader in (("memcheck", "pycuda"), ("racecheck", "bindings")):
-                # cuda.bindings probes the driver for functions that it may lack, which is no fault.
-                quiet = ["--report-api-errors", "no"] if tool == "memcheck" else []
-                sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *quiet]
-                jobs[tool] = [*sanitizer, sys.executable, "-m", "tests.layers.sweep", loader]
-
-        def check(name: str) -> Outcome:
-            # Without torch's pool, memcheck sees where each tensor ends.
-            unpooled = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if name == "memcheck" else {}
-            return self.run(name, jobs[name], 240, **unpooled)
-
-        with ThreadPoolExecutor() as pool:
-            outcomes = list(pool.map(check, jobs))
-        self.failed += [one.name for one in outcomes if not one.passed]
-        rows = [
-            (name, "passed" if ok else "FAILED", text.strip().rpartition("\n")[2].strip("= "))
-            for name, ok, text in outcomes
-        ]
+            sweep = ["--error-exitcode", "1", sys.executable, "-m", "tests.layers.sweep"]
+            # cuda.bindings probes the driver for functions that it may lack, which is no fault.
+            commands["memcheck"] = ["compute-sanitizer", "--report-api-errors", "no", *sweep, "pycuda"]
+            commands["racecheck"] = ["compute-sanitizer", "--tool", "racecheck", *sweep, "bindings"]
+        # Without torch's pool, memcheck sees where each tensor ends.
+        variables = {"memcheck": {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}}
+        jobs = {
+            name: Job(name, command, self.log, LIMIT, **variables.get(name, {}))
+            for name, command in commands.items()
+            if shutil.which(command[0])
+        }
+        rows = []
+        for name, command in commands.items():
+            passed, output = jobs[name].finish(LIMIT) if name in jobs else (False, f"{command[0]} is missing")
+            rows.append(
+                (name, "passed" if passed else "FAILED", output.strip().rpartition("\n")[2].strip("= "))
+            )
+            self.failed += [] if passed else [name]
         return markdown(["Check", "Result", "Summary"], rows)
 
-    def case(self, *arguments: str, label: str = "") -> Outcome:
+    def tables(self, cases: Sequence[Sequence[str]]) -> Iterator[str]:
+        """A table for each kind of case."""
         command = [sys.executable, str(ROOT / "benchmarks" / "gpu_cases.py"), "cpu" if self.dry else "cuda"]
-        return self.run(label + " ".join(arguments[:2]), [*command, *arguments], 180)
-
-    def table(self, header: Sequence[str], *cases: Sequence[str]) -> str:
-        rows = []
-        for arguments in cases:
-            name, passed, output = self.case(*arguments)
-            rows += [json.loads(line) for line in output.splitlines() if line.startswith("[")]
-            if not passed:
-                self.failed.append(name)
-                rows.append([name, "FAILED", *[""] * (len(header) - 2)])
-        return markdown(header, rows)
+        jobs = [(case[0], Job(" ".join(case[:2]), [*command, *case], self.log, LIMIT)) for case in cases]
+        for _, job in jobs:
+            job.wait_until_ready()
+        for kind, group in itertools.groupby(jobs, lambda pair: pair[0]):
+            rows = []
+            for _, job in group:
+                passed, output = job.finish(60)
+                rows += [json.loads(line) for line in output.splitlines() if line.startswith("[")]
+                if not passed:
+                    self.failed.append(job.name)
+                    rows.append([job.name, "FAILED", *[""] * (len(HEADERS[kind]) - 2)])
+            yield markdown(HEADERS[kind], rows)
 
 
 def heading(commit: str | None, dry: bool) -> str:
@@ -123,30 +147,17 @@ def main() -> int:
     if not options.dry_run and not torch.cuda.is_available():
         parser.error("torch finds no GPU. --dry-run needs none.")
     options.out.mkdir(parents=True, exist_ok=True)
-    session = Session(options.out, options.dry_run)
-    sections: list[str] = []
-
-    def add(section: str) -> None:
-        sections.append(section)
-        (options.out / "gpu.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
-
-    add(heading(options.commit, options.dry_run))
-    if {"tests", "sanitizers"} & set(options.parts):
-        add(session.checks(options.parts))
-    if "layers" in options.parts:
-        add(session.table(["Work", "Pass", "Time (ms)", "Launches"], ["layers"]))
-    if "kernels" in options.parts:
-        add(session.table(["Work", "Kernel", "Launches", "Time (µs)"], ["kernels"]))
-    if options.tiles:
-        add(session.table(TILE_HEADER, ["tiles", *options.tiles]))
-    if "families" in options.parts:
-        peer = options.peer or ("eager" if options.dry_run else "compiled")
-        cases = [("family", name, peer) for name in options.families]
-        if peer == "compiled":
-            # These runs only fill torch.compile's cache, side by side. Their timings are thrown away.
-            with ThreadPoolExecutor(len(cases)) as pool:
-                list(pool.map(lambda case: session.case(*case, label="warming "), cases))
-        add(session.table(families.HEADER, *cases))
+    peer = options.peer or ("eager" if options.dry_run else "compiled")
+    cases = [[part] for part in ("layers", "kernels") if part in options.parts]
+    cases += [["tiles", *options.tiles]] if options.tiles else []
+    cases += [["family", name, peer] for name in options.families if "families" in options.parts]
+    sections = [heading(options.commit, options.dry_run)]
+    with (options.out / "gpu.log").open("a", encoding="utf-8") as log:
+        session = Session(log, options.dry_run)
+        checks = [session.checks(options.parts)] if {"tests", "sanitizers"} & set(options.parts) else []
+        for section in itertools.chain(checks, session.tables(cases)):
+            sections.append(section)
+            (options.out / "gpu.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
     print("\n" + "\n\n".join(sections))
     if session.failed:
         print(f"\nFailed: {', '.join(session.failed)}. See {options.out / 'gpu.log'}.", file=sys.stderr)

@@ -21,15 +21,26 @@ Rows = Iterator[list[object]]
 LARGE, SMALL, IMAGE = (8, 16, 8, 256, 256), (2, 16, 8, 32, 32), (1, 3, 584, 565)
 
 
+def wait_for_turn() -> None:
+    """Cases start and compile side by side, but have the device to themselves when they are timed."""
+    torch.cuda.empty_cache()
+    print("ready", flush=True)
+    sys.stdin.read()
+
+
 class Cases:
     def __init__(self, device: str) -> None:
         self.device = device
         self.seconds = 0.3 if device == "cuda" else 0.01
 
     def family(self, name: str, peer: str) -> Rows:
-        yield from families.compare(name, self._input(LARGE), peer, self.seconds)
+        comparison = families.Comparison(name, self._input(LARGE), peer)
+        comparison.warm_up()
+        wait_for_turn()
+        yield from comparison.rows(self.seconds)
 
     def layers(self) -> Rows:
+        wait_for_turn()
         for job, shape in [
             ("CDE layer", LARGE),
             ("CDE layer", (3, 10, 8, 301, 277)),
@@ -47,6 +58,7 @@ class Cases:
                 ]
 
     def kernels(self) -> Rows:
+        wait_for_turn()
         for job, shape in [("CDE layer", LARGE), ("CDE layer", SMALL), ("six-layer network", IMAGE)]:
             for name, work in self._passes(job, shape):
                 yield from ([f"{job}, `{list(shape)}`, {name}", *row] for row in self._kernels(work)[:18])
@@ -57,8 +69,14 @@ class Cases:
         assert default is not None
         dilation, diffusion = (families.family(name, u).layer for name in ("dilation", "diffusion"))
         works = [forward(dilation, u), lambda: dilation(u), forward(dilation, 100 * u), forward(diffusion, u)]
-        for shape in shapes:
-            with pdelang.backend(replace(default, tile=TileShape(*map(int, shape.split(","))))):
+        engines = [replace(default, tile=TileShape(*map(int, shape.split(",")))) for shape in shapes]
+        for engine in engines:
+            with pdelang.backend(engine):
+                for work in works:
+                    work()
+        wait_for_turn()
+        for shape, engine in zip(shapes, engines, strict=True):
+            with pdelang.backend(engine):
                 yield [shape, *(milliseconds(work, self.device, self.seconds) for work in works)]
 
     def _input(self, shape: tuple[int, ...]) -> torch.Tensor:

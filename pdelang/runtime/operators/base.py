@@ -20,6 +20,7 @@ Primitive = TypeVar("Primitive", bound=Generated)
 Argument: TypeAlias = Tensor | int | float | None
 Gradients: TypeAlias = list[Tensor | None]
 
+_NUMBERS = (int, float)
 WINNER_TYPES = {1: torch.uint8, 2: torch.int16}
 
 
@@ -67,7 +68,8 @@ class Operator(Differentiable, Generic[Primitive]):
         """A CUDA block has `threads`, and the CPU `workers` or torch's number. None is a null pointer."""
         if tasks:
             raw = [
-                one.data_ptr() if isinstance(one, Tensor) else 0 if one is None else one for one in arguments
+                one if isinstance(one, _NUMBERS) else 0 if one is None else one.data_ptr()
+                for one in arguments
             ]
             self.module.launch(
                 kernel, tasks, threads if self.on_gpu else workers or torch.get_num_threads(), raw
