@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -71,12 +72,9 @@ def main() -> None:
         print(against_lietorch(options.lietorch, "memory", "MB"), end="\n\n", flush=True)
     print(start_up(), end="\n\n", flush=True)
     u = torch.randn(2, 16, 8, 64, 64)
-    print(
-        markdown(
-            families.HEADER,
-            [row for name in options.families for row in families.Comparison(name, u, options.peer).rows()],
-        )
-    )
+    cases = itertools.product(options.families, families.PASSES)
+    rows = [families.Comparison(name, direction, u, options.peer).row() for name, direction in cases]
+    print(markdown(families.HEADER, rows))
 
 
 if __name__ == "__main__":

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -24,6 +25,9 @@ BODIES = {
     "project": "project(max)",
     "pointwise": "param a = 0.5\nu = max(u, 0) + a*tanh(u)",
 }
+PASSES = ("forward", "forward + backward")
+DISC = [(y, x) for y in range(-2, 3) for x in range(-2, 3) if abs(x * y) < 4]
+Builder = Callable[[Callable[..., Tensor]], Callable[..., Tensor]]
 HEADER = ["Kernel", "Pass", "pdelang (ms)", "Copies", "Peer (ms)", "Speed-up"]
 
 
@@ -33,7 +37,11 @@ class Family(NamedTuple):
     peer_parameters: Sequence[Tensor]
 
 
-def family(name: str, u: Tensor) -> Family:
+def family(name: str, u: Tensor, build: Builder = lambda plain: plain, whole: bool = True) -> Family:
+    """`build` compiles the peer: as a `whole`, or else a stencil's 21 taps on one orientation.
+
+    The backward pass of all 105 taps at once takes torch.compile several minutes.
+    """
     torch.manual_seed(0)
     text = f"group SE(2)\nspace M2(orientations = 8)\nwindow 5\nlayer L(channels) {{\n{BODIES[name]}\n}}"
     layer = pdelang.loads(text).L(u.shape[1]).to(u.device)
@@ -47,75 +55,83 @@ def family(name: str, u: Tensor) -> Family:
             sides = u.new_tensor([(tap.neighbour - 1, *tap.offset) for tap in stencil.taps])
             turn = table.sources[..., 1:2] - torch.arange(8, device=u.device)[:, None]
             moved = (torch.cat([turn, table.shift], -1) + weight @ sides).requires_grad_()
-            return Family(layer, lambda u: _convect(u, moved), [moved])
-        weight.requires_grad_()
-        return Family(layer, lambda u: _convolve(u, stencil, weight), [weight])
+            return Family(layer, build(lambda u: _convect(u, moved)), [moved])
+        order = sorted(
+            range(len(stencil.taps)), key=lambda j: (stencil.taps[j].neighbour, stencil.taps[j].offset)
+        )
+        weight = weight[..., order].unflatten(2, (-1, len(DISC))).requires_grad_()
+        plane = partial(_plane, stencil)
+        convolve = partial(_convolve, stencil=stencil, weight=weight, plane=plane if whole else build(plane))
+        return Family(layer, build(convolve) if whole else convolve, [weight])
     if name == "project":
-        return Family(layer, lambda u: u.amax(2), [])
+        return Family(layer, build(lambda u: u.amax(2)), [])
     if name == "pointwise":
         a = layer.get_parameter("a")
-        return Family(layer, lambda u: u.relu() + a[:, None, None, None] * u.tanh(), [a])
+        return Family(layer, build(lambda u: u.relu() + a[:, None, None, None] * u.tanh()), [a])
     mix, norm = layer.get_parameter("mix.weight"), copy.deepcopy(layer.get_submodule("batchnorm"))
-    return Family(layer, lambda u: norm((mix @ u.flatten(2)).view(u.shape)), [mix, *norm.parameters()])
+    return Family(layer, build(lambda u: norm((mix @ u.flatten(2)).view(u.shape))), [mix, *norm.parameters()])
 
 
 class Comparison:
-    """One family beside its peer, which is "compiled", "eager" or "none"."""
+    """One pass of one family beside its peer, which is "compiled", "eager" or "none"."""
 
-    def __init__(self, name: str, u: Tensor, peer: str) -> None:
-        self.name, self.u = name, u
-        self.layer, plain, self.parameters = family(name, u)
+    def __init__(self, name: str, direction: str, u: Tensor, peer: str) -> None:
+        self.name, self.direction, self.u, self.peer = name, direction, u, peer
         torch.compiler.reset()
-        self.rival = {"compiled": torch.compile(plain, dynamic=False), "eager": plain, "none": None}[peer]
+        build: Builder = partial(torch.compile, dynamic=False) if peer == "compiled" else lambda plain: plain
+        self.layer, self.rival, self.parameters = family(name, u, build, whole=direction == "forward")
 
     def warm_up(self) -> None:
         """Compiles both sides. Other processes may be using the device's memory."""
-        for model, parameters in ((self.layer, self.layer.parameters()), (self.rival, self.parameters)):
-            with suppress(torch.OutOfMemoryError):
-                if model is not None:
-                    forward(model, self.u)()
-                    both_ways(model, parameters, self.u)()
+        with suppress(torch.OutOfMemoryError):
+            self._work(self.layer, self.layer.parameters())()
+            if self.peer != "none":
+                self._work(self.rival, self.parameters)()
 
-    def rows(self, seconds: float = 1.0) -> Iterator[list[object]]:
-        u = self.u
-
-        def time(model: Callable[[Tensor], Tensor], parameters: Iterable[Tensor], both: bool) -> float:
-            return milliseconds(
-                both_ways(model, parameters, u) if both else forward(model, u), u.device.type, seconds
-            )
-
-        copying = milliseconds(u.clone, u.device.type, seconds)
-        if self.rival is not None:
+    def row(self, seconds: float = 1.0) -> list[object]:
+        u, device = self.u, self.u.device.type
+        ours = milliseconds(self._work(self.layer, self.layer.parameters()), device, seconds)
+        row: list[object] = [self.name, self.direction, ours, ours / milliseconds(u.clone, device, seconds)]
+        if self.peer == "none":
+            return [*row, "", ""]
+        with torch.set_grad_enabled(self.direction != "forward"):
+            start = u.detach().requires_grad_(self.direction != "forward")
             torch.testing.assert_close(
-                forward(self.layer, u)(), forward(self.rival, u)(), rtol=1e-4, atol=1e-4
+                self.layer(start).detach(), self.rival(start).detach(), rtol=1e-4, atol=1e-4
             )
-        for both in (False, True):
-            ours = time(self.layer, self.layer.parameters(), both)
-            row: list[object] = [self.name, "forward + backward" if both else "forward", ours, ours / copying]
-            try:
-                theirs = self.rival and time(self.rival, self.parameters, both)
-            except torch.OutOfMemoryError:
-                yield [*row, "out of memory", ""]
-            else:
-                yield [*row, theirs, theirs / ours] if isinstance(theirs, float) else [*row, "", ""]
+        theirs = milliseconds(self._work(self.rival, self.parameters), device, seconds)
+        return [*row, theirs, theirs / ours]
+
+    def _work(self, model: Callable[[Tensor], Tensor], parameters: Iterable[Tensor]) -> Callable[[], object]:
+        return forward(model, self.u) if self.direction == "forward" else both_ways(model, parameters, self.u)
 
 
-def _convolve(u: Tensor, stencil: Stencil, weight: Tensor) -> Tensor:
-    height, width = u.shape[-2:]
-    padded = nn.functional.pad(torch.cat([u[:, :, -2:], u, u[:, :, :2]], 2), (2, 2, 2, 2, 0, 0), "replicate")
+def _convolve(u: Tensor, stencil: Stencil, weight: Tensor, plane: Callable[..., Tensor]) -> Tensor:
+    """`weight` is `[channel, orientation, neighbour, offset]`, and `plane` combines one neighbour's taps."""
+    padded = nn.functional.pad(u, (2, 2, 2, 2, 0, 0), "replicate")
+    turns = zip(stencil.sources[0], weight.unbind(2), strict=True)
+    return _combine(stencil, [plane(padded.roll(-turn, 2), weights.contiguous()) for turn, weights in turns])
+
+
+def _plane(stencil: Stencil, padded: Tensor, weights: Tensor) -> Tensor:
+    height, width = (extent - 4 for extent in padded.shape[-2:])
+    reads = [padded[..., 2 + y : 2 + y + height, 2 + x : 2 + x + width] for y, x in DISC]
+    apply = torch.mul if stencil.semiring.kind == "linear" else torch.add
+    return _combine(stencil, list(map(apply, reads, weights[..., None, None].unbind(2))))
+
+
+def _combine(stencil: Stencil, terms: Sequence[Tensor]) -> Tensor:
     kind, mu = stencil.semiring.kind, stencil.semiring.mu
-    terms = []
-    for tap, weights in zip(stencil.taps, weight[..., None, None].unbind(2), strict=True):
-        turn, y, x = (stencil.sources[0][tap.neighbour] + 2) % 8, tap.offset[0] + 2, tap.offset[1] + 2
-        read = padded[:, :, turn : turn + 8, y : y + height, x : x + width]
-        terms.append(read * weights if kind == "linear" else read + weights)
-    best = terms[0]
+    total = terms[0]
     for term in terms[1:]:
-        best = best + term if kind == "linear" else torch.maximum(best, term)
+        total = total + term if kind == "linear" else torch.maximum(total, term)
     if kind != "log":
-        return best
-    best = best.detach()
-    return best + torch.as_tensor(sum((mu * (term - best)).exp() for term in terms)).log() / mu
+        return total
+    best = total.detach()
+    total = (mu * (terms[0] - best)).exp()
+    for term in terms[1:]:
+        total = total + (mu * (term - best)).exp()
+    return best + total.log() / mu
 
 
 def _convect(u: Tensor, moved: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from subprocess import PIPE
 from typing import TextIO
@@ -29,7 +30,8 @@ HEADERS = {
     "family": families.HEADER,
 }
 # Seconds for the checks, and again for compiling.
-LIMIT = 200
+LIMIT = 170
+FEW_THREADS = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
 class Job:
@@ -51,7 +53,7 @@ class Job:
         while self.process.stdout.readline() not in ("ready\n", ""):
             pass
         self.watchdog.cancel()
-        print(f"{self.name}: compiled within {time.perf_counter() - self.start:.0f} s", flush=True)
+        print(f"{self.name}: stopped compiling at {time.perf_counter() - self.start:.0f} s", flush=True)
 
     def finish(self, limit: int) -> tuple[bool, str]:
         """Lets a waiting job go on. Gives whether it succeeded, and its output."""
@@ -77,7 +79,17 @@ class Session:
         self.failed: list[str] = []
 
     def checks(self, parts: Sequence[str]) -> str:
-        pytest = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
+        pytest = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-p",
+            "no:cacheprovider",
+            "-p",
+            "no:benchmark",
+            "--tb=short",
+        ]
         commands: dict[str, list[str]] = {}
         if "tests" in parts:
             chosen = (
@@ -110,9 +122,12 @@ class Session:
     def tables(self, cases: Sequence[Sequence[str]]) -> Iterator[str]:
         """A table for each kind of case."""
         command = [sys.executable, str(ROOT / "benchmarks" / "gpu_cases.py"), "cpu" if self.dry else "cuda"]
-        jobs = [(case[0], Job(" ".join(case[:2]), [*command, *case], self.log, LIMIT)) for case in cases]
-        for _, job in jobs:
-            job.wait_until_ready()
+        jobs = [
+            (case[0], Job(" ".join(case[:3]), [*command, *case], self.log, LIMIT, **FEW_THREADS))
+            for case in cases
+        ]
+        with ThreadPoolExecutor(len(jobs) or 1) as pool:
+            list(pool.map(Job.wait_until_ready, [job for _, job in jobs]))
         for kind, group in itertools.groupby(jobs, lambda pair: pair[0]):
             rows = []
             for _, job in group:
@@ -140,7 +155,7 @@ def main() -> int:
     parser.add_argument("--parts", nargs="*", choices=[*PARTS, "kernels"], default=PARTS)
     parser.add_argument("--peer", choices=["compiled", "eager", "none"], help="default: compiled")
     parser.add_argument("--families", nargs="*", choices=families.BODIES, default=list(families.BODIES))
-    parser.add_argument("--tiles", nargs="*", default=[], metavar="ROWS,THREADS,JOBS,BLOCKS[,REGISTERS]")
+    parser.add_argument("--tiles", nargs="*", default=[], metavar="ROWS,THREADS,JOBS,BLOCKS")
     parser.add_argument("--commit", help="for a copy of the tree that has no git history")
     parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for gpu.md and gpu.log")
     options = parser.parse_args()
@@ -150,7 +165,8 @@ def main() -> int:
     peer = options.peer or ("eager" if options.dry_run else "compiled")
     cases = [[part] for part in ("layers", "kernels") if part in options.parts]
     cases += [["tiles", *options.tiles]] if options.tiles else []
-    cases += [["family", name, peer] for name in options.families if "families" in options.parts]
+    if "families" in options.parts:
+        cases += [["family", *case, peer] for case in itertools.product(options.families, families.PASSES)]
     sections = [heading(options.commit, options.dry_run)]
     with (options.out / "gpu.log").open("a", encoding="utf-8") as log:
         session = Session(log, options.dry_run)

@@ -33,11 +33,11 @@ class Cases:
         self.device = device
         self.seconds = 0.3 if device == "cuda" else 0.01
 
-    def family(self, name: str, peer: str) -> Rows:
-        comparison = families.Comparison(name, self._input(LARGE), peer)
+    def family(self, name: str, direction: str, peer: str) -> Rows:
+        comparison = families.Comparison(name, direction, self._input(LARGE), peer)
         comparison.warm_up()
         wait_for_turn()
-        yield from comparison.rows(self.seconds)
+        yield comparison.row(self.seconds)
 
     def layers(self) -> Rows:
         wait_for_turn()

@@ -129,7 +129,7 @@ class StencilPlan:
         lists = 2 * 32 if self.dialect.target == "cuda" else real + 8
         row = taps * (real * (1 + self.padded_slopes) + lists) + 12 * len(self.stencil.sources[0]) + 96
         if self.dialect.target == "cuda" and self.tile:
-            row += (len(self.tile.links) * len(self.tile.bands) + 1) * tiling.WARP * 4 * real
+            row += (len(self.tile.links) * len(self.tile.bands) + 1) * tiling.WARP * 4 * real + 8 * taps
         weights = self.stencil.weights
         notes = (
             len(weights.monomials)

@@ -18,6 +18,7 @@ STRIP_WARPS = 8
 _CPU_LANES, _CPU_ROWS = 16, 8
 _CPU_BOX_BYTES = 160 << 10
 _SHARED_BYTES = (48 << 10) - 256
+_WINDOW_REGISTERS = 64
 _UNROLLED_TAPS = 180
 
 
@@ -106,10 +107,9 @@ class TileShape:
     """The tunable part of a CUDA tile."""
 
     thread_rows: int = 4
-    threads: int = 128
-    jobs: int = 8
-    resident_blocks: int = 4
-    window_registers: int = 64
+    threads: int = 256
+    jobs: int = 16
+    resident_blocks: int = 2
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,12 @@ class Band:
     top: int
     bottom: int
     groups: tuple[tuple[tuple[int, int], ...], ...]
+
+    @property
+    def pair_leaders(self) -> int:
+        """A bit for each offset, in the groups' order, that is the first of two."""
+        leads = [index < len(group) - 1 for group in self.groups for index in range(len(group))]
+        return sum(lead << lane for lane, lead in enumerate(leads))
 
 
 @dataclass(frozen=True)
@@ -164,7 +170,7 @@ def cuda_tile(stencil: Stencil, dimensions: int, real_bytes: int, shape: TileSha
     radii = radii_of(stencil)
     links = {(tap.neighbour, offset_of(tap)[0]) for tap in stencil.taps}
     nearest_first = tuple(sorted(links, key=lambda link: (link[0], abs(link[1]), link[1])))
-    window_rows = shape.window_registers * 4 // real_bytes // round_up(columns + 2 * radii[2], columns)
+    window_rows = _WINDOW_REGISTERS * 4 // real_bytes // round_up(columns + 2 * radii[2], columns)
     band_rows = max(1, window_rows - shape.thread_rows + 1)
     bands = _bands(footprint, _symmetric_offsets(stencil, stencil.weights), band_rows)
     jobs = shape.jobs
