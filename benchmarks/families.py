@@ -37,11 +37,8 @@ class Family(NamedTuple):
     peer_parameters: Sequence[Tensor]
 
 
-def family(name: str, u: Tensor, build: Builder = lambda plain: plain, whole: bool = True) -> Family:
-    """`build` compiles the peer: as a `whole`, or else a stencil's 21 taps on one orientation.
-
-    The backward pass of all 105 taps at once takes torch.compile several minutes.
-    """
+def family(name: str, u: Tensor, build: Builder = lambda plain: plain) -> Family:
+    """`build` compiles the peer."""
     torch.manual_seed(0)
     text = f"group SE(2)\nspace M2(orientations = 8)\nwindow 5\nlayer L(channels) {{\n{BODIES[name]}\n}}"
     layer = pdelang.loads(text).L(u.shape[1]).to(u.device)
@@ -56,13 +53,7 @@ def family(name: str, u: Tensor, build: Builder = lambda plain: plain, whole: bo
             turn = table.sources[..., 1:2] - torch.arange(8, device=u.device)[:, None]
             moved = (torch.cat([turn, table.shift], -1) + weight @ sides).requires_grad_()
             return Family(layer, build(lambda u: _convect(u, moved)), [moved])
-        order = sorted(
-            range(len(stencil.taps)), key=lambda j: (stencil.taps[j].neighbour, stencil.taps[j].offset)
-        )
-        weight = weight[..., order].unflatten(2, (-1, len(DISC))).requires_grad_()
-        plane = partial(_plane, stencil)
-        convolve = partial(_convolve, stencil=stencil, weight=weight, plane=plane if whole else build(plane))
-        return Family(layer, build(convolve) if whole else convolve, [weight])
+        return Family(layer, _convolution(stencil, weight.requires_grad_(), build), [weight])
     if name == "project":
         return Family(layer, build(lambda u: u.amax(2)), [])
     if name == "pointwise":
@@ -79,7 +70,7 @@ class Comparison:
         self.name, self.direction, self.u, self.peer = name, direction, u, peer
         torch.compiler.reset()
         build: Builder = partial(torch.compile, dynamic=False) if peer == "compiled" else lambda plain: plain
-        self.layer, self.rival, self.parameters = family(name, u, build, whole=direction == "forward")
+        self.layer, self.rival, self.parameters = family(name, u, build)
 
     def warm_up(self) -> None:
         """Compiles both sides. Other processes may be using the device's memory."""
@@ -106,18 +97,36 @@ class Comparison:
         return forward(model, self.u) if self.direction == "forward" else both_ways(model, parameters, self.u)
 
 
-def _convolve(u: Tensor, stencil: Stencil, weight: Tensor, plane: Callable[..., Tensor]) -> Tensor:
-    """`weight` is `[channel, orientation, neighbour, offset]`, and `plane` combines one neighbour's taps."""
-    padded = nn.functional.pad(u, (2, 2, 2, 2, 0, 0), "replicate")
-    turns = zip(stencil.sources[0], weight.unbind(2), strict=True)
-    return _combine(stencil, [plane(padded.roll(-turn, 2), weights.contiguous()) for turn, weights in turns])
+def _convolution(stencil: Stencil, weight: Tensor, build: Builder) -> Callable[[Tensor], Tensor]:
+    """Compiles the 21 taps on one orientation, and calls that five times.
+
+    As one graph, the 105 taps take torch.compile minutes to build, and run several times slower.
+    """
+    order = sorted(
+        range(len(stencil.taps)), key=lambda j: (stencil.taps[j].neighbour, stencil.taps[j].offset)
+    )
+    places = torch.tensor(order, device=weight.device)
+    pad, plane = build(_pad), build(partial(_plane, stencil))
+
+    def convolve(u: Tensor) -> Tensor:
+        padded = pad(u)
+        so_far: list[Tensor] = []
+        for turn, weights in zip(stencil.sources[0], weight[..., places].split(len(DISC), 2), strict=True):
+            so_far = [plane(padded.narrow(2, (turn + 2) % 8, 8), weights, so_far)]
+        return so_far[0]
+
+    return convolve
 
 
-def _plane(stencil: Stencil, padded: Tensor, weights: Tensor) -> Tensor:
+def _pad(u: Tensor) -> Tensor:
+    return nn.functional.pad(torch.cat([u[:, :, -2:], u, u[:, :, :2]], 2), (2, 2, 2, 2, 0, 0), "replicate")
+
+
+def _plane(stencil: Stencil, padded: Tensor, weights: Tensor, so_far: Sequence[Tensor]) -> Tensor:
     height, width = (extent - 4 for extent in padded.shape[-2:])
     reads = [padded[..., 2 + y : 2 + y + height, 2 + x : 2 + x + width] for y, x in DISC]
     apply = torch.mul if stencil.semiring.kind == "linear" else torch.add
-    return _combine(stencil, list(map(apply, reads, weights[..., None, None].unbind(2))))
+    return _combine(stencil, [*so_far, *map(apply, reads, weights[..., None, None].unbind(2))])
 
 
 def _combine(stencil: Stencil, terms: Sequence[Tensor]) -> Tensor:

@@ -62,6 +62,10 @@ class StencilPlan:
         return tiling.round_up(max(len(self.entries), 1), 16 // self.dialect.real_bytes)
 
     @cached_property
+    def radii(self) -> tiling.Triple:
+        return tiling.radii_of(self.stencil)
+
+    @cached_property
     def box(self) -> tiling.CpuBox:
         return tiling.cpu_box(self.stencil, self.dimensions, self.dialect.real_bytes)
 
@@ -126,7 +130,7 @@ class StencilPlan:
     def table_bytes(self) -> int:
         """A bound on one channel's table, which the generated source asserts."""
         real, taps = self.dialect.real_bytes, len(self.stencil.taps)
-        lists = 2 * 32 if self.dialect.target == "cuda" else real + 8
+        lists = 2 * 32 if self.dialect.target == "cuda" else 2 * real + 8
         row = taps * (real * (1 + self.padded_slopes) + lists) + 12 * len(self.stencil.sources[0]) + 96
         if self.dialect.target == "cuda" and self.tile:
             row += (len(self.tile.links) * len(self.tile.bands) + 1) * tiling.WARP * 4 * real + 8 * taps

@@ -73,7 +73,8 @@ class CpuBox:
 
     @property
     def elements(self) -> int:
-        return self.slots * self.planes * self.rows * self.pitch + _CPU_LANES
+        """With room for the lead, and for a store that overruns the last row."""
+        return self.slots * self.planes * self.rows * self.pitch + 2 * _CPU_LANES
 
     @property
     def gradient_pitch(self) -> int:
@@ -107,9 +108,9 @@ class TileShape:
     """The tunable part of a CUDA tile."""
 
     thread_rows: int = 4
-    threads: int = 256
+    threads: int = 128
     jobs: int = 16
-    resident_blocks: int = 2
+    resident_blocks: int = 3
 
 
 @dataclass(frozen=True)
