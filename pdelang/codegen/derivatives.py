@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pdelang.expression import Call, Entry, Expression, Input, Number, call
 
-ZERO, HALF, ONE = Number(0.0), Number(0.5), Number(1.0)
+ZERO, HALF, ONE, MINUS_ONE = Number(0.0), Number(0.5), Number(1.0), Number(-1.0)
 
 
 def derivative(expression: Expression, variable: Entry | Input) -> Expression:
@@ -27,7 +27,7 @@ def _partials(result: Call) -> tuple[Expression, ...]:
         case "add":
             return ONE, ONE
         case "sub":
-            return ONE, Number(-1.0)
+            return ONE, MINUS_ONE
         case "mul":
             return b, a
         case "div":
@@ -39,7 +39,7 @@ def _partials(result: Call) -> tuple[Expression, ...]:
         case "min":
             return _exceeds(b, a), _exceeds(a, b)
         case "neg":
-            return (Number(-1.0),)
+            return (MINUS_ONE,)
         case "sin":
             return (call("cos", a),)
         case "cos":
@@ -81,6 +81,8 @@ def _exceeds(a: Expression, b: Expression) -> Expression:
 
 
 def _sum(a: Expression, b: Expression) -> Expression:
+    if a != ZERO and isinstance(b, Call) and b.function == "neg":
+        return call("sub", a, *b.arguments)
     return b if a == ZERO else a if b == ZERO else call("add", a, b)
 
 
@@ -89,4 +91,6 @@ def _product(a: Expression, b: Expression) -> Expression:
         return ZERO
     if isinstance(a, Number) and isinstance(b, Number):
         return Number(a.value * b.value)
+    if MINUS_ONE in (a, b):
+        return call("neg", b if a == MINUS_ONE else a)
     return b if a == ONE else a if b == ONE else call("mul", a, b)

@@ -43,9 +43,11 @@ def literal(value: float) -> str:
 def table(values: Sequence[object]) -> str:
     """The braces that initialise an array, a line to a row."""
     rows = [_braces(row) for row in values]
-    lines = [", ".join(rows)] if max(map(len, rows)) < 24 else [f"{row}," for row in rows]
+    # A short row is never broken, as its spaces are hidden from the wrapping.
+    short = max(map(len, rows)) < 24
+    lines = [", ".join(row.replace(" ", "~") for row in rows)] if short else [f"{row}," for row in rows]
     wrapped = [textwrap.fill(line, 108, initial_indent="    ", subsequent_indent="    ") for line in lines]
-    return "{\n" + "\n".join(wrapped) + "\n}"
+    return "{\n" + "\n".join(wrapped).replace("~", " ") + "\n}"
 
 
 def _braces(value: object) -> str:

@@ -166,6 +166,12 @@ def test_torch_compile(training):
         assert_close(results(compiled, image), results(model, image), rtol=1e-3, atol=1e-3)
 
 
+def test_an_exported_graph_trains_even_if_it_was_exported_frozen(layer, u):
+    exported = torch.export.export(layer.eval().requires_grad_(False), (u,)).module()
+    expected = results(layer.requires_grad_(True), u)
+    assert_close(results(exported.requires_grad_(True), u), expected, rtol=1e-4, atol=1e-4)
+
+
 def test_the_source_names_its_pde_and_keeps_user_text_in_comments():
     text = "group SE(2)\nspace R2\nlayer L(n) {\nparam int = 1\nparam é_ = 2\nu = int*u + é_ # */ ??/ \\\n}"
     layer = pdelang.loads(text).L(2)
