@@ -198,7 +198,54 @@ class Lift:
     basis: NDArray[np.float64]
 
 
-Primitive: TypeAlias = Evolve | Pointwise | Project | Mix | BatchNorm | Lift
+@dataclass(frozen=True, eq=False)
+class Convolve:
+    """A linear group correlation with a trained kernel. It is depthwise where `out_channels` is None.
+
+    The weight has the shape `[out_channels, in_channels, *coefficients]`, or `[in_channels, 1, ...]`.
+    `basis[k, f, n]` is what the k-th coefficient adds to the kernel with which output fibre f reads fibre
+    `sources[f][n]`, sampled on a grid of odd extents. It includes the measure, and is 0 at absent taps.
+    """
+
+    in_channels: int
+    out_channels: int | None
+    bias: bool
+    layout: Layout
+    boundary: Boundary
+    coefficients: tuple[int, ...]
+    sources: tuple[tuple[int, ...], ...]
+    basis: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class CakeLift:
+    """The fixed orientation score of an image, on `orientations` angles around the full circle."""
+
+    orientations: int
+    boundary: Boundary
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Coarsen each spatial axis by `factor`, with windows placed symmetrically about its centre."""
+
+    layout: Layout
+    reduction: Literal["max", "min", "mean"]
+    factor: int
+
+
+@dataclass(frozen=True)
+class Resample:
+    """Centre-aligned interpolation of the spatial axes. With neither `size` nor `factor`, a call gives it."""
+
+    layout: Layout
+    size: tuple[int, ...] | None
+    factor: float | None
+
+
+Primitive: TypeAlias = (
+    Evolve | Pointwise | Project | Mix | BatchNorm | Lift | Convolve | CakeLift | Pool | Resample
+)
 
 
 @dataclass(frozen=True)
@@ -220,12 +267,42 @@ class Parameter:
     ranges: tuple[tuple[float, float], ...]
 
 
+@dataclass(frozen=True, eq=False)
+class Space:
+    """A sampled space and its group's action. Vectors and matrices are in the order x, y, z.
+
+    The group is the translations, extended by the exponentials of `generators`, `[count, n, n]`, and by a
+    mirror if `mirrored`. A linear map g of the group takes the sample (x, f) to the position g x, and to
+    the fibre whose `elements` entry, `[fibres, n, n]`, is g · elements[f], or whose `points` entry,
+    `[fibres, n]`, is g · points[f]. Orientations have `points`, a principal space has `elements`, and Rⁿ
+    has neither. `spacing` is in the tensor's axis order.
+    """
+
+    name: str
+    group: str
+    layout: Layout
+    spacing: tuple[float, ...]
+    generators: NDArray[np.float64]
+    mirrored: bool
+    elements: NDArray[np.float64] | None = None
+    points: NDArray[np.float64] | None = None
+
+
 @dataclass(frozen=True)
 class Program:
-    """A layer with its arguments given. Its input and its result are both the field `u`."""
+    """A layer with its arguments given. Its input and its result are both the field `u`.
+
+    `space` is the one that the layer declares, where `input` and `output` may be its base.
+    """
 
     name: str
     channels: int
-    layout: Layout
+    space: Space
+    input: Space
+    output: Space
     parameters: tuple[Parameter, ...]
     steps: tuple[Step, ...]
+
+    @property
+    def layout(self) -> Layout:
+        return self.input.layout
