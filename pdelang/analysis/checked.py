@@ -74,7 +74,23 @@ class Lifting:
     size: int
 
 
-Operation: TypeAlias = Evolution | Lifting | ir.Pointwise | ir.Project | ir.Mix | ir.BatchNorm
+@dataclass(frozen=True)
+class Convolution:
+    """Depthwise where `out_channels` is None."""
+
+    node: syntax.Call
+    grid: Grid
+    boundary: ir.Boundary
+    in_channels: int
+    out_channels: int | None
+    size: int
+    bias: bool
+
+
+Operation: TypeAlias = (
+    Evolution | Lifting | Convolution
+    | ir.Pointwise | ir.Project | ir.Mix | ir.BatchNorm | ir.CakeLift | ir.Pool | ir.Resample
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -99,11 +115,16 @@ class Caution:
 
 @dataclass(frozen=True)
 class Layer:
-    """`leaves` gives the meaning of each symbol in the terms, and `examples` the values that were made up."""
+    """`leaves` gives the meaning of each symbol in the terms, and `examples` the values that were made up.
+
+    `grid` is the input's. It and `output` are the `declared` grid or its base.
+    """
 
     name: str
     channels: int
+    declared: Grid
     grid: Grid
+    output: Grid
     parameters: tuple[ir.Parameter, ...]
     steps: tuple[Step, ...]
     leaves: dict[sympy.Symbol, Expression]

@@ -9,11 +9,12 @@ import sympy
 
 from pdelang import ir
 from pdelang.analysis import checked, declarations, values, vocabulary
+from pdelang.analysis.calls import Field
 from pdelang.analysis.ledger import Ledger
 from pdelang.analysis.limits import depth_guard
 from pdelang.analysis.scope import Alias, Binding, Scope, Tensor, Variable
 from pdelang.analysis.settings import Settings
-from pdelang.analysis.steps import Field, Flow
+from pdelang.analysis.steps import Flow
 from pdelang.errors import SpecError
 from pdelang.geometry.grids import Grid
 from pdelang.grammar import syntax
@@ -116,7 +117,9 @@ def check_layer(template: Template, given: Mapping[str, syntax.Expression]) -> c
     return checked.Layer(
         name=layer.name.text,
         channels=channels.count,
+        declared=flow.declared or grid,
         grid=grid,
+        output=flow.grids["u"],
         parameters=tuple(_parameters(scope, flow.steps)),
         steps=tuple(flow.steps),
         leaves=ledger.leaves(),
@@ -144,7 +147,7 @@ def _bind_arguments(template: Template, given: Mapping[str, syntax.Expression], 
 
 def _starts_on_base(layer: syntax.Layer) -> bool:
     calls = (statement.function.text for statement in layer.body if isinstance(statement, syntax.Call))
-    return next((kind for kind in calls if kind in ("lift", "project")), None) == "lift"
+    return next((kind for kind in calls if kind in ("lift", "cake_lift", "project")), "project") != "project"
 
 
 def _check_results_are_used(steps: list[checked.Step]) -> None:

@@ -15,6 +15,7 @@ MAX_CHANNELS = 1_000_000
 MAX_ORIENTATIONS = 256
 MAX_WINDOW = 63
 MAX_TAPS = 16384
+MAX_FACTOR = 64
 MAX_ROUNDS = 1000
 MAX_LIFT_BASIS = 2**24
 # Times and spacings lie between this and its reciprocal, so that their squares fit float32.

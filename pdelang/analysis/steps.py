@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import collections
-import re
-from dataclasses import dataclass, replace
-from pathlib import PurePath
-from typing import Literal, cast
 
 from pdelang import ir
-from pdelang.analysis import checked, proof, terms, values, vocabulary
-from pdelang.analysis.ledger import Channels
+from pdelang.analysis import checked, terms, vocabulary
+from pdelang.analysis.calls import READERS, Field, origin
 from pdelang.analysis.pointwise import pointwise, substitute
 from pdelang.analysis.scope import Scope
 from pdelang.analysis.settings import Settings
@@ -19,31 +15,15 @@ from pdelang.expression import Input
 from pdelang.geometry.grids import Grid
 from pdelang.grammar import syntax
 
-_DEFAULT_LIFT_SIZE = 7
-
-
-@dataclass(frozen=True)
-class Field:
-    channels: Channels
-    layout: ir.Layout
-
-    def __str__(self) -> str:
-        space = f"R{self.layout.dimensions}"
-        if self.layout.fibres:
-            space = f"M2 with {self.layout.fibres} orientations"
-        return f"{self.channels.count} channels on {space}"
-
-
-def _origin(statement: syntax.Node) -> str:
-    file = re.sub(r"[^\w .<>+-]", "_", PurePath(statement.span.file).name)
-    return f"{file}:{statement.span.line}: {statement.text}"
-
 
 class Flow:
     """Checks steps in order, and follows the shape of each named field."""
 
     def __init__(self, start: Field) -> None:
         self.fields = {"u": start}
+        self.grids: dict[str, Grid] = {}
+        # The first grid with fibres that a step was declared on.
+        self.declared: Grid | None = None
         self.steps: list[checked.Step] = []
         self._counts: collections.Counter[str] = collections.Counter()
 
@@ -57,6 +37,10 @@ class Flow:
                 self._assign(statement, scope, settings)
             case syntax.Call():
                 self._call(statement, scope, settings)
+        output = self.steps[-1].output
+        self.grids[output] = self._grid(output, statement, scope, settings)
+        if self.declared is None and settings.grid(statement).fibres:
+            self.declared = settings.grid(statement)
 
     def _grid(self, name: str, place: syntax.Node, scope: Scope, settings: Settings) -> Grid:
         """The declared grid, or its base before `lift` and after `project`."""
@@ -98,7 +82,7 @@ class Flow:
         reader = terms.TermReader(
             scope, settings, self._grid("u", statement, scope, settings), field.channels
         )
-        evolution = reader.evolution(value, _origin(statement))
+        evolution = reader.evolution(value, origin(statement))
         return self._append("evolve", statement if output else value, evolution, field, output=output)
 
     def _assign(self, statement: syntax.Assignment, scope: Scope, settings: Settings) -> None:
@@ -130,7 +114,7 @@ class Flow:
         self._append(
             "pointwise",
             statement,
-            ir.Pointwise(_origin(statement), len(inputs), expression),
+            ir.Pointwise(origin(statement), len(inputs), expression),
             field,
             inputs,
             name,
@@ -145,55 +129,4 @@ class Flow:
                 "step", kind, node.function, vocabulary.STEPS, vocabulary.UNSUPPORTED_STEPS
             )
         self._grid("u", node, scope, settings)
-        read = {"lift": _lift, "mix": _mix, "batchnorm": _batchnorm, "project": _project}[kind]
-        self._append(kind, node, *read(node, field, scope, settings))
-
-
-def _lift(
-    node: syntax.Call, field: Field, scope: Scope, settings: Settings
-) -> tuple[checked.Operation, Field]:
-    given, grid = values.arguments(node, ["out_channels"], ["size"]), settings.grid(node)
-    if field.layout.fibres:
-        raise SpecError("the field is lifted already", node.span, ("`project` it before lifting again",))
-    channels = values.channels(scope, given["out_channels"])
-    size = _DEFAULT_LIFT_SIZE
-    if "size" in given:
-        size = int(values.number(scope, given["size"], values.diameter("a kernel's size")))
-    proof.prove_kernel_support(grid.space, node)
-    scope.ledger.proved.append(f"the kernel of `lift` is invariant under the stabiliser of {grid.space}")
-    lifting = checked.Lifting(node, grid, settings.boundary, field.channels.count, channels.count, size)
-    return lifting, Field(channels, grid.layout)
-
-
-def _mix(
-    node: syntax.Call, field: Field, scope: Scope, settings: Settings
-) -> tuple[checked.Operation, Field]:
-    given = values.arguments(node, ["out_channels"], ["bias", "semiring"])
-    channels = values.channels(scope, given["out_channels"])
-    if "semiring" in given:
-        values.word(scope, given["semiring"], "semiring", ["linear"], vocabulary.SEMIRINGS)
-    mix = ir.Mix(_origin(node), field.channels.count, channels.count, values.truth(scope, given.get("bias")))
-    return mix, replace(field, channels=channels)
-
-
-def _batchnorm(
-    node: syntax.Call, field: Field, scope: Scope, settings: Settings
-) -> tuple[checked.Operation, Field]:
-    values.arguments(node)
-    return ir.BatchNorm(field.channels.count, field.layout), field
-
-
-def _project(
-    node: syntax.Call, field: Field, scope: Scope, settings: Settings
-) -> tuple[checked.Operation, Field]:
-    given = values.arguments(node, ["reduction"])["reduction"]
-    reduction = cast(
-        Literal["max", "min", "sum", "mean"], values.word(scope, given, "reduction", vocabulary.REDUCTIONS)
-    )
-    if not field.layout.fibres:
-        raise SpecError(
-            f"there is no fibre to project: the field is on R{field.layout.dimensions}", node.span
-        )
-    return ir.Project(_origin(node), field.layout, reduction), replace(
-        field, layout=replace(field.layout, fibre_axes=())
-    )
+        self._append(kind, node, *READERS[kind](node, field, scope, settings))

@@ -9,7 +9,7 @@ from pdelang.grammar import syntax
 from pdelang.grammar.spelling import listing, suggestion
 
 TERMS = ("convection", "diffusion", "dilation", "erosion")
-STEPS = ("lift", "mix", "batchnorm", "project")
+STEPS = ("lift", "cake_lift", "convolve", "mix", "batchnorm", "pool", "resample", "project")
 BOUNDARIES = ("edge", "zero", "periodic", "reflect")
 REDUCTIONS = ("max", "min", "sum", "mean")
 SPACES = ("R1", "R2", "R3", "M2")
@@ -19,7 +19,7 @@ TRUTHS = ("true", "false")
 
 # Words that parse and have a meaning, but no implementation.
 UNSUPPORTED_TERMS = ("tv", "mcf", "perona_malik", "grad", "div", "norm", "laplacian")
-UNSUPPORTED_STEPS = ("cake_lift", "convolve", "pool", "resample", "chebyshev")
+UNSUPPORTED_STEPS = ("chebyshev",)
 UNSUPPORTED_GROUPS = ("E", "SO", "affine")
 UNSUPPORTED_SPACES = ("M3", "S2", "principal", "point")
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pdelang import ir
 from pdelang.geometry.groups import mean_exponential
 from pdelang.geometry.spaces import Space
 from pdelang.ir import Layout
@@ -36,6 +37,15 @@ class Grid:
     @property
     def layout(self) -> Layout:
         return Layout(len(self.spacing), (("orientations", self.fibres),) if self.fibres else ())
+
+    @property
+    def description(self) -> ir.Space:
+        group, n = self.space.group, len(self.spacing)
+        generators = np.array([g.linear for g in group.linear_generators], dtype=np.float64).reshape(-1, n, n)
+        points = np.array(self.turns()) if self.fibres else None
+        return ir.Space(
+            self.space.name, group.name, self.layout, self.spacing, generators, False, None, points
+        )
 
     @property
     def base(self) -> Grid:

@@ -10,7 +10,7 @@ from pdelang.errors import SpecError
 from pdelang.lowering import kernels
 from pdelang.lowering.convection import interpolation
 from pdelang.lowering.effects import effect
-from pdelang.lowering.lifting import lift
+from pdelang.lowering.lifting import convolve, lift
 
 
 @dataclass
@@ -27,13 +27,17 @@ def lower(layer: checked.Layer) -> tuple[ir.Program, Findings]:
         ir.Step(step.name, _primitive(step.operation, layer, findings), step.inputs, step.output)
         for step in layer.steps
     )
-    return ir.Program(layer.name, layer.channels, layer.grid.layout, layer.parameters, steps), findings
+    spaces = (grid.description for grid in (layer.declared, layer.grid, layer.output))
+    declared, start, end = spaces
+    return ir.Program(layer.name, layer.channels, declared, start, end, layer.parameters, steps), findings
 
 
 def _primitive(operation: checked.Operation, layer: checked.Layer, findings: Findings) -> ir.Primitive:
     match operation:
         case checked.Lifting():
             return lift(operation)
+        case checked.Convolution():
+            return convolve(operation)
         case checked.Evolution():
             stencils = tuple(_stencil(term, operation, layer, findings) for term in operation.terms)
             return ir.Evolve(operation.origin, operation.grid.layout, stencils, operation.rounds)

@@ -45,6 +45,26 @@ def lift(step: checked.Lifting) -> ir.Lift:
     return ir.Lift(step.in_channels, step.out_channels, grid.layout, step.boundary, coefficients, basis)
 
 
+def convolve(step: checked.Convolution) -> ir.Convolve:
+    grid = step.grid
+    spatial = lift(checked.Lifting(step.node, grid, step.boundary, 1, 1, step.size))
+    shifts, fibres = grid.fibre_shifts(step.size), grid.fibres or 1
+    sources = tuple(tuple((fibre + shift) % fibres for shift in shifts) for fibre in range(fibres))
+    basis = np.einsum("sn,kf...->skfn...", np.equal.outer(sorted(shifts), shifts), spatial.basis)
+    coefficients = (len(shifts), *spatial.coefficients) if grid.fibres else spatial.coefficients
+    basis = basis.reshape(-1, *basis.shape[2:])
+    return ir.Convolve(
+        step.in_channels,
+        step.out_channels,
+        step.bias,
+        grid.layout,
+        step.boundary,
+        coefficients,
+        sources,
+        basis,
+    )
+
+
 def _bumps(positions: NDArray[np.float64], centres: NDArray[np.int64]) -> NDArray[np.float64]:
     """Gaussians that sum to about 1, along a new first axis. Far tails are cut, to avoid subnormal floats."""
     deviations = (positions - centres[:, None, None]) / _BUMP_WIDTH

@@ -16,7 +16,7 @@ def report(signature: str, layer: checked.Layer, program: ir.Program, findings: 
     groups = {layer.grid.space.group.name: None} | {
         step.operation.grid.space.group.name: None
         for step in layer.steps
-        if isinstance(step.operation, checked.Evolution | checked.Lifting)
+        if isinstance(step.operation, checked.Evolution | checked.Lifting | checked.Convolution)
     }
     verdict = f"the continuous layer is equivariant under {' ∩ '.join(groups)}"
     sections = {
@@ -51,6 +51,12 @@ def _parameter_shapes(program: ir.Program) -> Iterator[tuple[str, tuple[int, ...
         match step.primitive:
             case ir.Lift() as lift:
                 yield f"{step.name}.weight", (lift.out_channels, lift.in_channels, *lift.coefficients)
+            case ir.Convolve() as convolve:
+                outputs = convolve.out_channels or convolve.in_channels
+                inputs = convolve.in_channels if convolve.out_channels else 1
+                yield f"{step.name}.weight", (outputs, inputs, *convolve.coefficients)
+                if convolve.bias:
+                    yield f"{step.name}.bias", (outputs,)
             case ir.Mix() as mix:
                 yield f"{step.name}.weight", (mix.out_channels, mix.in_channels)
                 if mix.bias:
