@@ -31,6 +31,22 @@ def _details(step: ir.Step) -> Iterator[str]:
             yield f"{reduction} over {layout.fibres} fibres"
         case ir.Lift(inputs, outputs, layout, boundary, coefficients):
             yield f"{inputs} to {outputs} channels on {layout}, {coefficients} coefficients, {boundary}"
+        case ir.Convolve(inputs, outputs, bias, _, boundary, coefficients, sources):
+            channels = f"{inputs} to {outputs} channels" if outputs else f"{inputs} channels, depthwise"
+            yield f"{channels}, {coefficients} coefficients, {'with' if bias else 'no'} bias, {boundary}"
+            yield f"each fibre reads {len(sources[0])} of {len(sources)}"
+        case ir.CakeLift(orientations, boundary):
+            yield f"cake wavelets at {orientations} orientations, {boundary}"
+        case ir.Pool(_, reduction, factor):
+            yield f"{reduction} over centred windows, factor {factor}"
+        case ir.Resample(_, size, factor):
+            yield (
+                f"to size {list(size)}"
+                if size
+                else f"by factor {factor:g}"
+                if factor
+                else "to the call's size"
+            )
         case ir.Mix(_, inputs, outputs, bias):
             yield f"{inputs} to {outputs} channels, {'with' if bias else 'no'} bias"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,9 +13,13 @@ from pdelang.codegen.dialect import Dialect, Target
 from pdelang.codegen.plans import parameters_of
 from pdelang.codegen.render import join_sources
 from pdelang.errors import InputError
+from pdelang.nn.cake import CakeLift
 from pdelang.nn.checks import checked_input, checked_parameter, widened
+from pdelang.nn.convolve import Convolve
 from pdelang.nn.lift import Lift
 from pdelang.nn.mix import NORMS, Mix
+from pdelang.nn.pool import Pool
+from pdelang.nn.resample import Resample, sized_by_call
 from pdelang.runtime import dispatch
 from pdelang.runtime.description import describe
 
@@ -41,11 +46,24 @@ class Layer(nn.Module):
             match step.primitive:
                 case ir.Lift():
                     self.add_module(step.name, Lift(step.primitive))
+                case ir.CakeLift():
+                    self.add_module(step.name, CakeLift(step.primitive))
+                case ir.Convolve():
+                    self.add_module(step.name, Convolve(step.primitive))
+                case ir.Pool():
+                    self.add_module(step.name, Pool(step.primitive))
+                case ir.Resample():
+                    self.add_module(step.name, Resample(step.primitive))
                 case ir.Mix():
                     self.add_module(step.name, Mix(step.primitive))
                 case ir.BatchNorm(channels, layout):
                     self.add_module(step.name, NORMS[2 + bool(layout.fibres) + layout.dimensions](channels))
         self._stages = tuple(_stage(program, index) for index in range(len(program.steps)))
+
+    @property
+    def space(self) -> ir.Space:
+        """The space that the layer declares."""
+        return self.program.space
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -55,7 +73,9 @@ class Layer(nn.Module):
             low, high = parameter.new_tensor(declared.ranges).T.reshape(2, *declared.shape[1:])
             parameter.copy_(low + (high - low) * torch.rand_like(parameter))
 
-    def forward(self, u: Tensor) -> Tensor:
+    def forward(self, u: Tensor, size: Sequence[int] | None = None) -> Tensor:
+        """`size` is the spatial shape that the layer's `resample` should give."""
+        sized = sized_by_call(self.program, size)
         fields = {"u": checked_input(self.program, u)}
         fused = False
         for index, (step, description, parameters, done) in enumerate(self._stages):
@@ -65,6 +85,9 @@ class Layer(nn.Module):
             inputs = [widened(self.program.name, fields[name]) for name in step.inputs]
             for name in done:
                 del fields[name]
+            if step.name in sized:
+                fields[step.output] = getattr(self, step.name)(inputs[0], size)
+                continue
             if isinstance(step.primitive, ir.Evolve | ir.Pointwise | ir.Project):
                 inputs += [
                     checked_parameter(name, getattr(self, name), shape, inputs[0])

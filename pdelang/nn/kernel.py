@@ -1,0 +1,54 @@
+"""What the steps with a trained kernel share: coefficients, and the basis that samples them on the grid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+CORRELATE = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
+
+
+class TrainedKernel(nn.Module):
+    """`basis` and the index tables become buffers, which stay out of `state_dict`."""
+
+    basis: Tensor
+
+    def __init__(
+        self,
+        weight_shape: tuple[int, ...],
+        basis: NDArray[np.float64],
+        bias: bool = False,
+        **tables: NDArray[np.int64],
+    ) -> None:
+        super().__init__()
+        self.weight_shape = weight_shape
+        self.weight = nn.Parameter(torch.empty(weight_shape))
+        self.bias = nn.Parameter(torch.empty(weight_shape[0])) if bias else None
+        self._arrays = {"basis": basis, **tables}
+        for name, array in self._arrays.items():
+            derived = self.weight.new_tensor(array, dtype=None if name == "basis" else torch.long)
+            self.register_buffer(name, derived, persistent=False)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(math.prod(self.weight_shape[1:]))
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def sampled(self) -> Tensor:
+        """`[out, in, ...]`, and then the axes of one element of the basis."""
+        basis = self.basis.to(self.weight.device)
+        return torch.unflatten(self.weight.flatten(2) @ basis.flatten(1), 2, basis.shape[1:])
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        # Made afresh, or .double() would keep float32's rounding and to_empty() nothing at all.
+        for name, array in self._arrays.items():
+            setattr(self, name, self.get_buffer(name).new_tensor(array))
+        return self

@@ -1,0 +1,76 @@
+"""Centre-aligned interpolation to another size."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pdelang import ir
+from pdelang.errors import InputError
+
+_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
+
+
+class Resample(nn.Module):
+    def __init__(self, primitive: ir.Resample) -> None:
+        super().__init__()
+        self.primitive = primitive
+
+    def forward(self, u: Tensor, size: Sequence[int] | None = None) -> Tensor:
+        dimensions = self.primitive.layout.dimensions
+        extents = u.shape[-dimensions:]
+        size = self._own_size(extents) if size is None else size
+        size = _checked_size(size, dimensions)
+        planes = u.flatten(1, -dimensions - 1)
+        if not all(_is_exact_in_float32(old, new) for old, new in zip(extents, size, strict=True)):
+            # Torch rounds positions in the data's dtype, differently at the two ends of an axis.
+            planes = planes.double()
+        out = nn.functional.interpolate(planes, size, mode=_MODES[dimensions], align_corners=False)
+        return out.to(u.dtype).reshape(*u.shape[:-dimensions], *size)
+
+    def _own_size(self, extents: Sequence[int]) -> Sequence[int]:
+        if self.primitive.size is not None:
+            return self.primitive.size
+        if self.primitive.factor is None:
+            raise InputError(
+                "This resample() has no size or factor, so it expected a call such as "
+                f"layer(x, size={list(extents)}), and got no size."
+            )
+        return [max(1, math.floor(extent * self.primitive.factor + 0.5)) for extent in extents]
+
+    def extra_repr(self) -> str:
+        step = self.primitive
+        return f"size={list(step.size)}" if step.size else f"factor={step.factor}" if step.factor else ""
+
+
+def sized_by_call(program: ir.Program, size: Sequence[int] | None) -> list[str]:
+    """The steps that a call's `size` goes to: the last resample, and any that has no size of its own."""
+    if size is None:
+        return []
+    steps = [(step.name, step.primitive) for step in program.steps if isinstance(step.primitive, ir.Resample)]
+    if not steps:
+        raise InputError(f"{program.name} has no resample step, so it expected no size, got {size!r}.")
+    return [name for name, step in steps[:-1] if step.size is None and step.factor is None] + [steps[-1][0]]
+
+
+def _checked_size(size: Sequence[int], dimensions: int) -> list[int]:
+    if isinstance(size, list | tuple) and len(size) == dimensions and all(map(_is_extent, size)):
+        return [extent if isinstance(extent, int | torch.SymInt) else int(extent) for extent in size]
+    raise InputError(
+        f"resample expected a size of {dimensions} whole number(s) from 1 to {ir.LARGEST_EXTENT}, "
+        f"one for each spatial axis, got {size!r}."
+    )
+
+
+def _is_extent(extent: int) -> bool:
+    is_whole = isinstance(extent, numbers.Integral | torch.SymInt) and not isinstance(extent, bool)
+    return is_whole and extent >= 1 and (torch.compiler.is_compiling() or extent <= ir.LARGEST_EXTENT)
+
+
+def _is_exact_in_float32(old: int, new: int) -> bool:
+    """Whether every position (j + ½) old / new fits in 15 bits before the point and 9 after it."""
+    return old * 256 % new == 0 and old < 1 << 15
