@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -25,18 +26,48 @@ class Sample(NamedTuple):
         return (self.photo - mean) / deviation.clamp(min=1e-6)
 
 
-def vessel_network(layers: int = 6) -> nn.Sequential:
-    """Gives each pixel's probability of lying on a vessel. The lift and the head count as layers."""
+def _pde_body(layers: int) -> list[nn.Module]:
     m2 = pdelang.builtin("m2")
     width = {6: 16, 12: 10}[layers]
-    body: list[nn.Module] = []
-    for index in range(layers - 2):
-        body.append(m2.CDE(width, 16 if index == layers - 3 else width))
-        if index in (0, 4):
-            body.append(nn.Dropout3d(0.1))
-    return nn.Sequential(
-        m2.Lift(3, width), *body, m2.Project(16), nn.Conv2d(16, 1, 1, bias=False), nn.Sigmoid()
-    )
+    inner = [m2.CDE(width, 16 if index == layers - 3 else width) for index in range(layers - 2)]
+    return [m2.Lift(3, width), *_with_dropout(inner, (0, 4), nn.Dropout3d), m2.Project(16)]
+
+
+def _group_body(layers: int) -> list[nn.Module]:
+    m2, gcnn = pdelang.builtin("m2"), pdelang.load(Path(__file__).with_name("gcnn.pde"))
+    inner = [*(gcnn.Convolve(10, 10) for _ in range(layers - 3)), gcnn.Convolve(10, 16, size=1)]
+    dropped = {6: (0, 2), 12: (0, 4)}[layers]
+    return [m2.Lift(3, 10), nn.ReLU(), *_with_dropout(inner, dropped, nn.Dropout3d), m2.Project(16)]
+
+
+def _plain_body(layers: int) -> list[nn.Module]:
+    def block(inputs: int, outputs: int, size: int) -> nn.Module:
+        convolution = nn.Conv2d(inputs, outputs, size, padding="same", padding_mode="replicate", bias=False)
+        nn.init.xavier_uniform_(convolution.weight, gain=nn.init.calculate_gain("relu"))
+        return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
+
+    # The fifth layer is 1 x 1 at both depths.
+    inner = [
+        block(24, 16 if index == layers - 3 else 24, 1 if index == 3 else 5) for index in range(layers - 2)
+    ]
+    return [block(3, 24, 7), *_with_dropout(inner, {6: (0, 2), 12: (0, 4, 7)}[layers], nn.Dropout2d)]
+
+
+def _with_dropout(
+    layers: Sequence[nn.Module], after: Sequence[int], dropout: Callable[[float], nn.Module]
+) -> Iterator[nn.Module]:
+    for index, layer in enumerate(layers):
+        yield layer
+        if index in after:
+            yield dropout(0.1)
+
+
+NETWORKS = {"pde": _pde_body, "gcnn": _group_body, "cnn": _plain_body}
+
+
+def vessel_network(layers: int = 6, kind: str = "pde") -> nn.Sequential:
+    """Gives each pixel's probability of lying on a vessel. The lift and the head count as layers."""
+    return nn.Sequential(*NETWORKS[kind](layers), nn.Conv2d(16, 1, 1, bias=False), nn.Sigmoid())
 
 
 def dice(found: Tensor, truth: Tensor, epsilon: float = 0.0) -> Tensor:

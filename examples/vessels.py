@@ -1,4 +1,4 @@
-"""Trains a PDE network to segment retinal vessels, on a CHASE_DB1 or a DRIVE folder."""
+"""Trains a PDE network, a G-CNN or a CNN to segment retinal vessels, on a CHASE_DB1 or a DRIVE folder."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from devices import add_device_option, chosen_device
 from vessel_data import DataError, read_folder, save_picture
-from vessel_network import Sample, dice, segment, train, vessel_network
+from vessel_network import NETWORKS, Sample, dice, segment, train, vessel_network
 
 
 def options_parser(description: str | None, name: str, steps: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--steps", type=int, default=steps, help="default: %(default)s")
+    parser.add_argument("--network", choices=NETWORKS, default="pde", help="default: %(default)s")
     parser.add_argument("--layers", type=int, choices=[6, 12], default=6)
-    parser.add_argument(
-        "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
-    )
+    add_device_option(parser)
     parser.add_argument("--seed", type=int, default=0)
     fresh = Path("out", time.strftime(f"{name}-%Y%m%d-%H%M%S"))
     parser.add_argument(
@@ -31,8 +31,7 @@ def run(options: argparse.Namespace, training: Sequence[Sample], test: Sequence[
     checkpoint, picture = options.out / "network.pt", options.out / "result.png"
     if options.steps < 1:
         raise SystemExit(f"--steps must be at least 1, not {options.steps}.")
-    if options.device == "cuda" and not torch.cuda.is_available():
-        raise SystemExit("--device cuda needs a GPU, and torch finds none. Try `pdelang doctor`.")
+    device = chosen_device(options)
     if checkpoint.exists():
         raise SystemExit(f"{checkpoint} exists. Choose another --out.")
     try:
@@ -40,9 +39,8 @@ def run(options: argparse.Namespace, training: Sequence[Sample], test: Sequence[
     except OSError as error:
         raise SystemExit(f"Cannot use --out: {error}") from error
 
-    device = torch.device(options.device)
     torch.manual_seed(options.seed)
-    network = vessel_network(options.layers).to(device)
+    network = vessel_network(options.layers, options.network).to(device)
     count = sum(parameter.numel() for parameter in network.parameters())
     print(f"{options.layers} layers, {count:,} parameters, {len(training)} training images, on {device}")
     train(network, training, options.steps, device)
