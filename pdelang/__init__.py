@@ -10,6 +10,7 @@ from pdelang.spec import Spec, builtin, load, loads
 
 if TYPE_CHECKING:
     from pdelang.nn import Layer
+    from pdelang.nn.equivariance import equivariance_error
     from pdelang.runtime.backends import backend
 
 __all__ = [
@@ -22,12 +23,17 @@ __all__ = [
     "SpecError",
     "backend",
     "builtin",
+    "equivariance_error",
     "load",
     "loads",
 ]
 
 # These import torch, which checking a spec does not need.
-_LAZY = {"Layer": "pdelang.nn", "backend": "pdelang.runtime.backends"}
+_LAZY = {
+    "Layer": "pdelang.nn",
+    "backend": "pdelang.runtime.backends",
+    "equivariance_error": "pdelang.nn.equivariance",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -19,7 +18,7 @@ from pdelang.nn.convolve import Convolve
 from pdelang.nn.lift import Lift
 from pdelang.nn.mix import NORMS, Mix
 from pdelang.nn.pool import Pool
-from pdelang.nn.resample import Resample, sized_by_call
+from pdelang.nn.resample import Resample, Size, sized_by_call
 from pdelang.runtime import dispatch
 from pdelang.runtime.description import describe
 
@@ -73,7 +72,7 @@ class Layer(nn.Module):
             low, high = parameter.new_tensor(declared.ranges).T.reshape(2, *declared.shape[1:])
             parameter.copy_(low + (high - low) * torch.rand_like(parameter))
 
-    def forward(self, u: Tensor, size: Sequence[int] | None = None) -> Tensor:
+    def forward(self, u: Tensor, size: Size | None = None) -> Tensor:
         """`size` is the spatial shape that the layer's `resample` should give."""
         sized = sized_by_call(self.program, size)
         fields = {"u": checked_input(self.program, u)}

@@ -5,12 +5,16 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
 
 from pdelang import ir
 from pdelang.errors import InputError
+
+# One extent for each spatial axis, or one for all.
+Size: TypeAlias = int | Sequence[int]
 
 _MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
 
@@ -20,11 +24,10 @@ class Resample(nn.Module):
         super().__init__()
         self.primitive = primitive
 
-    def forward(self, u: Tensor, size: Sequence[int] | None = None) -> Tensor:
+    def forward(self, u: Tensor, size: Size | None = None) -> Tensor:
         dimensions = self.primitive.layout.dimensions
         extents = u.shape[-dimensions:]
-        size = self._own_size(extents) if size is None else size
-        size = _checked_size(size, dimensions)
+        size = _checked_size(self._own_size(extents) if size is None else size, dimensions)
         planes = u.flatten(1, -dimensions - 1)
         if not all(_is_exact_in_float32(old, new) for old, new in zip(extents, size, strict=True)):
             # Torch rounds positions in the data's dtype, differently at the two ends of an axis.
@@ -47,7 +50,7 @@ class Resample(nn.Module):
         return f"size={list(step.size)}" if step.size else f"factor={step.factor}" if step.factor else ""
 
 
-def sized_by_call(program: ir.Program, size: Sequence[int] | None) -> list[str]:
+def sized_by_call(program: ir.Program, size: Size | None) -> list[str]:
     """The steps that a call's `size` goes to: the last resample, and any that has no size of its own."""
     if size is None:
         return []
@@ -57,9 +60,10 @@ def sized_by_call(program: ir.Program, size: Sequence[int] | None) -> list[str]:
     return [name for name, step in steps[:-1] if step.size is None and step.factor is None] + [steps[-1][0]]
 
 
-def _checked_size(size: Sequence[int], dimensions: int) -> list[int]:
-    if isinstance(size, list | tuple) and len(size) == dimensions and all(map(_is_extent, size)):
-        return [extent if isinstance(extent, int | torch.SymInt) else int(extent) for extent in size]
+def _checked_size(size: Size, dimensions: int) -> list[int]:
+    extents = size if isinstance(size, Sequence) else [size] * dimensions
+    if len(extents) == dimensions and all(_is_extent(extent) for extent in extents):
+        return [extent if isinstance(extent, int | torch.SymInt) else int(extent) for extent in extents]
     raise InputError(
         f"resample expected a size of {dimensions} whole number(s) from 1 to {ir.LARGEST_EXTENT}, "
         f"one for each spatial axis, got {size!r}."
