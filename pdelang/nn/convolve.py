@@ -16,6 +16,8 @@ from pdelang.nn.margins import cropped, padded
 # A block may read this many times the fibres that one of its outputs needs. Torch's convolution is so much
 # slower with few output channels that it pays to multiply by some zeros, above all in the depthwise case.
 _DENSE_EXCESS, _DEPTHWISE_EXCESS = 2.5, 8
+# With this many output channels, one fibre alone fills the processor's vectors.
+_WIDE = 16
 
 
 class _Block(NamedTuple):
@@ -57,12 +59,14 @@ class Convolve(TrainedKernel):
         radii = [extent // 2 for extent in kernels.shape[4:]]
         u = u.reshape(*u.shape[:2], layout.fibres or 1, *u.shape[-layout.dimensions :])
         u = padded(u, radii, self.primitive.boundary)
-        all_reads = self.reads.to(u.device).split([len(block.reads) for block in self._blocks])
+        counts = [len(block.reads) for block in self._blocks]
+        all_reads = (
+            [u] if counts == [u.shape[2]] else u.index_select(2, self.reads.to(u.device)).split(counts, 2)
+        )
         all_kernels = kernels.split([len(block.fibres) for block in self._blocks], 2)
         parts = []
-        for block, reads, kernel in zip(self._blocks, all_reads, all_kernels, strict=True):
+        for block, read, kernel in zip(self._blocks, all_reads, all_kernels, strict=True):
             unused = [whole - needed for whole, needed in zip(radii, block.radii, strict=True)]
-            read = u if len(block.reads) == u.shape[2] else u.index_select(2, reads)
             parts.append(self._correlate(block, cropped(read, unused), cropped(kernel, unused)))
         out = parts[0] if len(parts) == 1 else torch.cat(parts, 2)
         return out.reshape(*out.shape[:2], *layout.fibre_shape, *out.shape[3:])
@@ -89,7 +93,8 @@ class Convolve(TrainedKernel):
 
 def _blocks(primitive: ir.Convolve) -> tuple[_Block, ...]:
     """Fibres share a block while they read much the same fibres, and as far: windows grow with the scale."""
-    excess = _DEPTHWISE_EXCESS if primitive.out_channels is None else _DENSE_EXCESS
+    outputs = primitive.out_channels
+    excess = _DEPTHWISE_EXCESS if outputs is None else _DENSE_EXCESS if outputs < _WIDE else 1
     supports = (primitive.basis != 0).any(axis=(0, 2))
     blocks: list[_Block] = []
     for fibre, (sources, support) in enumerate(zip(primitive.sources, supports, strict=True)):

@@ -26,7 +26,7 @@ def by_scipy(module, u):
     return out if module.bias is None else out + module.bias.view(-1, *[1] * (u.dim() - 2))
 
 
-@pytest.mark.parametrize("outputs", [None, 3])
+@pytest.mark.parametrize("outputs", [None, 3, 16])
 @pytest.mark.parametrize(
     ("fibre_shape", "extents", "boundary"),
     [((), (9,), "reflect"), ((20,), (5, 6), "zero"), ((3, 7), (6, 5), "periodic"), ((4,), (3, 4, 5), "edge")],
