@@ -40,8 +40,9 @@ class Field:
 
     def __str__(self) -> str:
         space = f"R{self.layout.dimensions}"
-        if self.layout.fibres:
-            space = f"M2 with {self.layout.fibres} orientations"
+        if axes := self.layout.fibre_axes:
+            name = f"M{self.layout.dimensions}" if [noun for noun, _ in axes] == ["orientations"] else space
+            space = f"{name} with {' and '.join(f'{length} {noun}' for noun, length in axes)}"
         return f"{self.channels.count} channels on {space}"
 
 
@@ -85,9 +86,10 @@ def _project(node: syntax.Call, field: Field, scope: Scope, settings: Settings) 
         raise SpecError(
             f"there is no fibre to project: the field is on R{field.layout.dimensions}", node.span
         )
-    return ir.Project(origin(node), field.layout, reduction), replace(
-        field, layout=replace(field.layout, fibre_axes=())
-    )
+    areas = settings.grid(node).fibre.areas
+    measure = tuple(areas.tolist()) if reduction in ("sum", "mean") and (areas != 1).any() else None
+    projection = ir.Project(origin(node), field.layout, reduction, measure)
+    return projection, replace(field, layout=replace(field.layout, fibre_axes=()))
 
 
 def _cake_lift(node: syntax.Call, field: Field, scope: Scope, settings: Settings) -> Reading:

@@ -28,6 +28,7 @@ class Diffusion:
     metric: sympy.ImmutableMatrix
     window: Window
     nu: float
+    jacobian: bool
 
 
 @dataclass(frozen=True)

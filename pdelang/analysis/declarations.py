@@ -11,8 +11,7 @@ from pdelang.analysis.definiteness import prove_definite
 from pdelang.analysis.ledger import Trainable
 from pdelang.analysis.scope import Alias, Scope, Tensor, Variable
 from pdelang.errors import SpecError
-from pdelang.geometry import groups
-from pdelang.geometry.invariants import family_basis
+from pdelang.geometry.invariants import family_basis, gram_matrix, invariant_members
 from pdelang.geometry.spaces import Space
 from pdelang.grammar import syntax
 from pdelang.grammar.spelling import listing
@@ -24,7 +23,7 @@ _VECTOR_RANGE = (-0.5, 0.5)
 
 _CHOICES = frozenset({
     *vocabulary.BOUNDARIES, *vocabulary.REDUCTIONS, *vocabulary.SEMIRINGS, *vocabulary.SPACES,
-    *vocabulary.METRIC_FAMILIES, *vocabulary.TRUTHS, *groups.FAMILIES, "invariant", "uniform", "none",
+    *vocabulary.METRIC_FAMILIES, *vocabulary.TRUTHS, *vocabulary.GROUPS, "invariant", "uniform", "none",
 })  # fmt: skip
 
 
@@ -90,6 +89,8 @@ def tensor(
     if value.has(sympy.nan, sympy.zoo, sympy.oo, -sympy.oo, sympy.I):
         raise SpecError(f"{subject} is not finite", node.span)
     claim = f"{subject} has zero Lie derivative along every generator on {space}"
+    if space.group.mirrors:
+        claim += ", equals its mirror image"
     if kind == "metric" and value.free_symbols & scope.ledger.unknowns:
         claim += "; its definiteness is checked once the arguments are given"
     elif kind == "metric":
@@ -127,6 +128,9 @@ def _given_member(node: syntax.Call, scope: Scope, space: Space) -> sympy.Expr:
     if family not in ("isotropic", "diagonal"):
         raise SpecError(f"`{family}` takes no arguments", node.span, ("write the expression out instead",))
     basis = family_basis(space, family)
+    # On M3 the weights are those of the invariant members: main, lateral and angular.
+    if space.fibre and len(node.arguments) != len(basis):
+        basis = invariant_members(space, basis)
     if len(node.arguments) != len(basis):
         message = f"`{family}` takes {len(basis)} weight(s) on {space.name}, not {len(node.arguments)}"
         raise SpecError(message, node.span)
@@ -149,10 +153,25 @@ def _trainable_member(
         ranges = [_WEIGHT_RANGE if i == j else _COUPLING_RANGE for i in range(n) for j in range(n)]
         factor = sympy.Matrix(n, n, scope.ledger.add_trainable(Trainable(name, (n, n), ranges)))
         return sympy.Add(*(row**2 for row in factor * sympy.Matrix(space.coframe)))
+    if family == "full" and len(members) > 1:
+        return _triangular_member(members, name, scope, space)
     shape = () if family == "isotropic" else (len(members),)
     bounds, power = (_VECTOR_RANGE, 1) if family == "invariant" else (_WEIGHT_RANGE, 2)
     weights = scope.ledger.add_trainable(Trainable(name, shape, [bounds] * len(members)))
     return sympy.Add(*(weight**power * member for weight, member in zip(weights, members, strict=True)))
+
+
+def _triangular_member(
+    members: tuple[sympy.Expr, ...], name: syntax.Name, scope: Scope, space: Space
+) -> sympy.Expr:
+    """‖W ω‖², where W combines the members' upper triangles. It reaches every invariant metric."""
+    grams = [gram_matrix(member, space.coframe) for member in members]
+    ranges = [_WEIGHT_RANGE if gram.is_diagonal() else _COUPLING_RANGE for gram in grams]
+    weights = scope.ledger.add_trainable(Trainable(name, (len(members),), ranges))
+    factor = sympy.zeros(len(space.coframe))
+    for weight, gram in zip(weights, grams, strict=True):
+        factor += weight * (gram if gram.is_diagonal() else 2 * gram.upper_triangular())
+    return sympy.Add(*(row**2 for row in factor * sympy.Matrix(space.coframe)))
 
 
 def _check_degree(kind: str, value: sympy.Expr, node: syntax.Expression, space: Space) -> None:
@@ -161,9 +180,8 @@ def _check_degree(kind: str, value: sympy.Expr, node: syntax.Expression, space: 
     else:
         own, other, degree, shape = space.covectors, space.vectors, 2, "quadratic"
     if value != 0 and (value.has(*other) or _degree(value, frozenset(own)) != degree):
-        message = (
-            f"`{node.text}` is not a {kind}: each of its terms must be {shape} in {listing(map(str, own))}"
-        )
+        names = listing(symbol.name for symbol in own if symbol.name in space.symbols)
+        message = f"`{node.text}` is not a {kind}: each of its terms must be {shape} in {names}"
         raise SpecError(message, node.span)
 
 

@@ -21,7 +21,7 @@ _FIX = "fix: write it as a sum of squares that covers every direction, such as {
 def prove_definite(form: sympy.Expr, space: Space, subject: str, place: syntax.Node) -> None:
     """`form` is in the coframe. A semidefinite form that is definite at sample points is so generically."""
     gram = gram_matrix(form, space.coframe)
-    fix = _FIX.format(" + ".join(f"{w}^2*{d}^2" for w, d in zip("abc", space.coframe, strict=False)))
+    fix = _FIX.format(" + ".join(f"{w}^2*{d}^2" for w, d in zip("abcde", space.coframe, strict=False)))
     for point in sample_points(gram.free_symbols):
         matrix = np.array([value_at(entry, point) for entry in gram]).reshape(gram.shape)
         if defect := _defect(matrix, space):

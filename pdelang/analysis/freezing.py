@@ -10,6 +10,7 @@ import numpy as np
 import sympy
 
 from pdelang.expression import Call, Expression, Function, Number, call
+from pdelang.geometry.exponentials import IfLess
 
 
 class Log(sympy.Function):  # type: ignore[misc]
@@ -34,7 +35,7 @@ class Power(sympy.Function):  # type: ignore[misc]
 SYMBOLIC: dict[Function, Any] = {
     "sin": sympy.sin, "cos": sympy.cos, "tan": sympy.tan, "exp": sympy.exp, "log": Log, "abs": sympy.Abs,
     "tanh": sympy.tanh, "atan": sympy.atan, "sign": sympy.sign, "min": sympy.Min, "max": sympy.Max,
-    "pow": Power, "sinc": sympy.sinc,
+    "pow": Power, "sinc": sympy.sinc, "if_less": IfLess,
 }  # fmt: skip
 _NAMES = {function: name for name, function in SYMBOLIC.items()}
 
@@ -70,7 +71,7 @@ def value_at(expression: sympy.Expr, point: Mapping[sympy.Symbol, float]) -> flo
 
 def chain(function: Function, *arguments: Expression) -> Expression:
     """A call with constants folded. Many arguments associate in halves, which keeps trees shallow."""
-    if len(arguments) > 2:
+    if len(arguments) > 2 and function != "if_less":
         middle = (len(arguments) + 1) // 2
         halves = (arguments[:middle], arguments[middle:])
         return chain(function, *(half[0] if len(half) == 1 else chain(function, *half) for half in halves))

@@ -12,12 +12,20 @@ MAX_NODES = 2000
 MAX_HEIGHT = 16
 MAX_EXPONENT = 64
 MAX_CHANNELS = 1_000_000
-MAX_ORIENTATIONS = 256
+MAX_AXIS_SAMPLES = 256
+MAX_FIBRES = 1024
+# Of the linear map of a fibre's sample, and of its inverse.
+MAX_STRETCH = 10_000
 MAX_WINDOW = 63
 MAX_TAPS = 16384
+# Kernels keep a tap's neighbour and each of its offsets in one byte.
+MAX_NEIGHBOURS = 255
+MAX_OFFSET = 127
+# Of taps times fibres.
+MAX_TABLE = 2**22
 MAX_FACTOR = 64
 MAX_ROUNDS = 1000
-MAX_LIFT_BASIS = 2**24
+MAX_BASIS = 2**24
 # Times and spacings lie between this and its reciprocal, so that their squares fit float32.
 MAX_SCALE = 1e12
 

@@ -1,4 +1,7 @@
-"""The equivariance proof: Lie derivatives along the group's generators must vanish."""
+"""The equivariance proof: Lie derivatives along the group's generators must vanish.
+
+A mirror has no generator, so its pullback is compared instead.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ import sympy
 
 from pdelang.analysis.freezing import value_at
 from pdelang.errors import EquivarianceError
-from pdelang.geometry.groups import Generator
+from pdelang.geometry.groups import Mirror, Symmetry
 from pdelang.geometry.invariants import family_basis, invariant_members, stabiliser
 from pdelang.geometry.polynomials import normal_form, vanishes
 from pdelang.geometry.spaces import Space
@@ -42,28 +45,27 @@ def prove_invariant(
     subject: str,
     place: syntax.Node,
     fix: str,
-    generators: Iterable[Generator] | None = None,
+    symmetries: Iterable[Symmetry] | None = None,
 ) -> None:
-    """Refuse `value` unless its Lie derivative is zero along each generator, by default the group's."""
+    """Refuse `value` unless each symmetry, by default each of the group's, leaves it alone."""
     undecided = None
-    for generator in space.group.generators if generators is None else generators:
-        residual = space.lie_derivative(value, generator)
+    for symmetry in space.group.symmetries if symmetries is None else symmetries:
+        residual = space.change(value, symmetry)
         if vanishes(residual):
             continue
         residual = normal_form(residual)
+        mirrors = isinstance(symmetry, Mirror)
+        change = "its change under the pullback" if mirrors else "its Lie derivative along that generator"
         if any(abs(value_at(residual, point)) > 1e-9 for point in sample_points(residual.free_symbols)):
             raise EquivarianceError(
-                f"{subject} is not invariant under {generator.name}, so the layer breaks {space.group.name}",
+                f"{subject} is not invariant under {symmetry.name}, so the layer breaks {space.group.name}",
                 place.span,
-                (
-                    f"residual: its Lie derivative along that generator is {show(residual)}, not 0",
-                    f"fix: {fix}",
-                ),
+                (f"residual: {change} is {show(residual)}, not 0", f"fix: {fix}"),
             )
         undecided = undecided or EquivarianceError(
-            f"the invariance of {subject} under {generator.name} can be neither proved nor refuted",
+            f"the invariance of {subject} under {symmetry.name} can be neither proved nor refuted",
             place.span,
-            (f"residual: its Lie derivative, {show(residual)}, does not reduce to 0", f"fix: {fix}"),
+            (f"residual: {change}, {show(residual)}, does not reduce to 0", f"fix: {fix}"),
         )
     if undecided:
         raise undecided
@@ -76,8 +78,7 @@ def solve_family(space: Space, family: str, place: syntax.Node) -> tuple[sympy.E
     if not members:
         kind = "vector" if family == "invariant" else "metric"
         general = sympy.Add(*(sympy.Symbol(f"k{i + 1}") * member for i, member in enumerate(basis)))
-        changes = {g.name: space.lie_derivative(general, g).expand() for g in stabiliser(space)}
-        broken = {name: change for name, change in changes.items() if change != 0}
+        changes = {g: space.change(general, g).expand() for g in stabiliser(space)}
         written = show(space.in_coordinates(general))
         raise EquivarianceError(
             f"no nonzero {'vector field' if kind == 'vector' else f'{family} metric'} on {space.name} "
@@ -85,8 +86,10 @@ def solve_family(space: Space, family: str, place: syntax.Node) -> tuple[sympy.E
             place.span,
             (
                 *(
-                    f"residual: {name} changes {written} at the rate {show(change)}"
-                    for name, change in broken.items()
+                    f"residual: {g.name} changes {written} "
+                    f"{'by' if isinstance(g, Mirror) else 'at the rate'} {show(change)}"
+                    for g, change in changes.items()
+                    if change != 0
                 ),
                 f"fix: {remedy(space, kind)}",
             ),
@@ -99,12 +102,19 @@ def remedy(space: Space, kind: str) -> str:
     members = invariant_members(space, family_basis(space, "invariant" if kind == "vector" else "full"))
     if members:
         return f"combine {listing(map(show, members))} with coefficients that are free of coordinates"
-    lifted = ", or lift to M2" if space.group.name == "SE(2)" else ""
-    return f"declare a smaller group, such as T({space.group.dimensions}){lifted}"
+    return _smaller_group(space, "T")
+
+
+def _smaller_group(space: Space, family: str) -> str:
+    group = space.group
+    advice = f"declare a smaller group, such as {family}({group.dimensions})"
+    if group.family in ("SE", "E"):
+        return advice + (f", or lift to M{group.dimensions}" if group.dimensions > 1 else "")
+    return advice + ("" if group.clash else ", or lift to `principal`")
 
 
 def prove_kernel_support(space: Space, place: syntax.Node) -> None:
     """A trained kernel depends on the distance alone, wherever the stabiliser is not trivial."""
     squared_radius = sympy.Add(*(x**2 for x in space.coordinates[: space.group.dimensions]))
-    fix = f"declare a group without scaling, such as SE({space.group.dimensions})"
+    fix = _smaller_group(space, "SE" if space.group.family == "SIM" else "T")
     prove_invariant(squared_radius, space, "the kernel's squared radius", place, fix, stabiliser(space))

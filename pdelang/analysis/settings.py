@@ -7,14 +7,13 @@ from typing import cast
 
 from pdelang import ir
 from pdelang.analysis import limits, values, vocabulary
+from pdelang.analysis.groups import read_group
 from pdelang.analysis.scope import Scope
+from pdelang.analysis.spaces import SpaceChoice, read_space
 from pdelang.errors import SpecError
 from pdelang.geometry import groups
 from pdelang.geometry.grids import Grid, Window
-from pdelang.geometry.spaces import space_of
 from pdelang.grammar import syntax
-
-_DEFAULT_ORIENTATIONS = 8
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Settings:
 
     nodes: dict[str, syntax.Setting]
     group: groups.Group | None = None
-    layout: ir.Layout | None = None
+    space: SpaceChoice | None = None
     window: Window | None = None
     window_names_fibre: bool = False
     boundary: ir.Boundary = "edge"
@@ -36,9 +35,11 @@ class Settings:
         result = replace(self, nodes={**self.nodes, setting.keyword: setting})
         match setting.keyword:
             case "group":
-                return replace(result, group=self._read_group(scope, node))
+                example = self.space.usual_group if self.space else "SE(2)"
+                dimensions = (self.space.dimensions if self.space else None) or 2
+                return replace(result, group=read_group(scope, node, example, dimensions))
             case "space":
-                return replace(result, layout=self._read_space(scope, node))
+                return replace(result, space=read_space(scope, node, self.group))
             case "window":
                 sizes = values.numbers(scope, node, values.diameter("a window"))
                 pair = sizes if isinstance(sizes, tuple) else (sizes, sizes)
@@ -59,24 +60,16 @@ class Settings:
         """The declared space. The group, space and spacing must agree only once a step needs them."""
         if self.group is None:
             raise SpecError("no group is set", place.span, ("add a line such as `group SE(2)` above",))
-        if self.layout is None:
+        if self.space is None:
             raise SpecError("no space is set", place.span, ("add a line such as `space R2` above",))
-        dimensions, fibres = self.layout.dimensions, self.layout.fibres
-        if dimensions != self.group.dimensions or (fibres and self.group != groups.named_group("SE", 2)):
-            later = max(self.nodes["group"], self.nodes["space"], key=lambda node: node.span.line)
-            space, fitting = (
-                ("M2", "SE(2)") if fibres else (f"R{dimensions}", f"a group such as T({dimensions})")
-            )
-            raise SpecError(
-                f"{self.group.name} does not act on {space}", later.span, (f"{space} needs {fitting}",)
-            )
+        later = max(self.nodes["group"], self.nodes["space"], key=lambda node: node.span.line)
+        space, fibre = self.space.sampled(self.group, later)
+        dimensions = self.group.dimensions
         spacing = self.spacing if isinstance(self.spacing, tuple) else (self.spacing,) * dimensions
         if len(spacing) != dimensions:
             message = f"the spacing has {len(spacing)} entries, but the space has {dimensions} spatial axes"
             raise SpecError(message, self.nodes["spacing"].value.span)
-        return Grid(
-            space_of(self.group, self.group.linear_generators[0] if fibres else None), fibres, spacing
-        )
+        return Grid(space, fibre, spacing)
 
     def required_window(self, term: syntax.Call) -> Window:
         if self.window is None:
@@ -88,27 +81,3 @@ class Settings:
                 message, self.nodes["window"].value.span, (f"use `window {self.window.spatial}`",)
             )
         return self.window
-
-    def _read_group(self, scope: Scope, node: syntax.Expression) -> groups.Group:
-        usual = self.layout.dimensions if self.layout else 2
-        example = f"T({usual})" if self.layout and not self.layout.fibres else "SE(2)"
-        chosen, inner = values.choice(
-            scope, node, "group", groups.FAMILIES, example, vocabulary.UNSUPPORTED_GROUPS
-        )
-        given = values.arguments(chosen, ["n"])
-        dimensions = values.number(inner, given["n"], values.count("a group's dimension", 3, usual))
-        return groups.named_group(vocabulary.head(chosen), int(dimensions))
-
-    def _read_space(self, scope: Scope, node: syntax.Expression) -> ir.Layout:
-        example = f"R{self.group.dimensions}" if self.group and self.group.name != "SE(2)" else "M2"
-        chosen, inner = values.choice(
-            scope, node, "space", vocabulary.SPACES, example, vocabulary.UNSUPPORTED_SPACES
-        )
-        name = vocabulary.head(chosen)
-        if name != "M2":
-            values.arguments(chosen)
-            return ir.Layout(int(name[1]))
-        given = values.arguments(chosen, optional=["orientations"]).get("orientations")
-        quantity = values.count("the number of orientations", limits.MAX_ORIENTATIONS, _DEFAULT_ORIENTATIONS)
-        count = int(values.number(inner, given, quantity)) if given else _DEFAULT_ORIENTATIONS
-        return ir.Layout(2, (("orientations", count),))

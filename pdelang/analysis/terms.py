@@ -14,6 +14,7 @@ from pdelang.analysis.ledger import Channels
 from pdelang.analysis.scope import Scope
 from pdelang.analysis.settings import Settings
 from pdelang.errors import SpecError
+from pdelang.geometry import stable
 from pdelang.geometry.grids import Grid
 from pdelang.geometry.invariants import gram_matrix
 from pdelang.geometry.polynomials import vanishes
@@ -33,12 +34,19 @@ _ALPHA = values.Quantity(
     "alpha", "finite and at least 1", lambda a: 1 <= a < math.inf, _DEFAULT_ALPHA, _alpha_hint
 )
 _NU = values.Quantity(
-    "nu", "1 or 1/2", lambda nu: nu in (1, 0.5), 1, lambda nu: ("other orders are not supported",)
+    "nu", f"from {1 / limits.MAX_SCALE:g} to 1", lambda nu: 1 / limits.MAX_SCALE <= nu <= 1, 1
 )
 _FACTOR = values.scale("the factor on a named term, which scales its time,")
 _TERM_HINT = (
     "in `du/dt`, terms are added and may have a positive constant factor; `u = ...` allows any arithmetic"
 )
+
+
+def _kernel_width(nu: float, duration: float, dimensions: int) -> float:
+    """The width of a diffusion's peak, which below ν = ½ narrows quickly. Kept within float32's range."""
+    logarithm = math.log(duration) / (2 * nu) + (stable.log_width(nu, dimensions) if nu < 0.5 else 0)
+    bound = math.log(limits.MAX_SCALE)
+    return math.exp(min(max(logarithm, -bound), bound))
 
 
 def is_term(node: syntax.Expression) -> bool:
@@ -114,12 +122,13 @@ class TermReader:
     def _convection(self, node: syntax.Call, duration: float) -> tuple[checked.Equation, str]:
         given, space = values.arguments(node, ["c"])["c"], self.grid.space
         vector = declarations.tensor("vector", given, self.scope, space)
-        velocity = tuple(vector.diff(direction) for direction in space.frame)
-        if all(map(vanishes, velocity)):
+        components = (vector.diff(direction) for direction in space.frame)
+        velocity = tuple(sympy.S.Zero if vanishes(component) else component for component in components)
+        if all(component == 0 for component in velocity):
             raise SpecError(f"`{given.text}` is the zero vector, so this term would do nothing", node.span)
         samples = self.grid.spacing[::-1]
         if self.grid.fibres:
-            samples = (min(samples), min(samples), self.grid.fibre_step)
+            samples = (*[min(samples)] * len(samples), *self.grid.fibre.steps)
         for component, sample in zip(velocity, samples, strict=True):
             self._rescale_draw(component, sample / duration)
         self._use(velocity, node)
@@ -130,12 +139,11 @@ class TermReader:
     def _diffusion(self, node: syntax.Call, duration: float) -> tuple[checked.Equation, str]:
         given = values.arguments(node, ["G"], ["nu", "jacobian"])
         nu = values.number(self.scope, given["nu"], _NU) if "nu" in given else 1.0
-        if "jacobian" in given:
-            values.word(self.scope, given["jacobian"], "`jacobian` option", ["false"], ["true"])
-        metric = self._metric(given["G"], node, duration ** (1 / (2 * nu)))
+        jacobian = values.truth(self.scope, given.get("jacobian"))
+        metric = self._metric(given["G"], node, _kernel_width(nu, duration, len(self.grid.space.frame)))
         laplacian = f"Δ_{given['G'].text}"
         formula = f"+ {laplacian} u" if nu == 1 else f"- (-{laplacian})^{nu:g} u"
-        return checked.Diffusion(metric, self.settings.required_window(node), nu), formula
+        return checked.Diffusion(metric, self.settings.required_window(node), nu, jacobian), formula
 
     def _morphology(self, node: syntax.Call, duration: float) -> tuple[checked.Equation, str]:
         given = values.arguments(node, ["G"], ["alpha", "semiring"])

@@ -82,6 +82,17 @@ def _read_number(scope: Scope, node: syntax.Expression, quantity: Quantity) -> t
     raise SpecError(message, node.span, quantity.hint(result))
 
 
+def is_unknown(scope: Scope, node: syntax.Expression, example: str) -> bool:
+    """Whether the node is an argument without a value. If so, `example` is noted as standing in for it."""
+    chosen, inner = scope.resolve(node)
+    variable = inner.names.get(chosen.text)
+    if not isinstance(variable, Variable) or variable.symbol not in scope.ledger.unknowns:
+        return False
+    scope.ledger.examples.setdefault(variable.symbol, example)
+    scope.ledger.provisional = True
+    return True
+
+
 def choice(
     scope: Scope,
     node: syntax.Expression,
@@ -92,10 +103,7 @@ def choice(
 ) -> tuple[syntax.Expression, Scope]:
     """A name or a call that starts with one of `options`, and the scope of its arguments."""
     chosen, inner = scope.resolve(node)
-    variable = inner.names.get(chosen.text)
-    if isinstance(variable, Variable) and variable.symbol in scope.ledger.unknowns:
-        scope.ledger.examples.setdefault(variable.symbol, example)
-        scope.ledger.provisional = True
+    if is_unknown(scope, node, example):
         return parse_expression(example, "<example>"), inner
     if vocabulary.head(chosen) not in options:
         raise vocabulary.unknown_word(kind, vocabulary.head(chosen), node, options, unsupported)

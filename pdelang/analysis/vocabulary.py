@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from pdelang.errors import SpecError
+from pdelang.geometry.groups import FAMILIES
 from pdelang.grammar import syntax
 from pdelang.grammar.spelling import listing, suggestion
 
@@ -12,7 +13,8 @@ TERMS = ("convection", "diffusion", "dilation", "erosion")
 STEPS = ("lift", "cake_lift", "convolve", "mix", "batchnorm", "pool", "resample", "project")
 BOUNDARIES = ("edge", "zero", "periodic", "reflect")
 REDUCTIONS = ("max", "min", "sum", "mean")
-SPACES = ("R1", "R2", "R3", "M2")
+GROUPS = (*FAMILIES, "affine")
+SPACES = ("R1", "R2", "R3", "M2", "M3", "principal")
 METRIC_FAMILIES = ("isotropic", "diagonal", "full")
 SEMIRINGS = ("linear", "maxplus", "minplus", "log")
 TRUTHS = ("true", "false")
@@ -20,8 +22,8 @@ TRUTHS = ("true", "false")
 # Words that parse and have a meaning, but no implementation.
 UNSUPPORTED_TERMS = ("tv", "mcf", "perona_malik", "grad", "div", "norm", "laplacian")
 UNSUPPORTED_STEPS = ("chebyshev",)
-UNSUPPORTED_GROUPS = ("E", "SO", "affine")
-UNSUPPORTED_SPACES = ("M3", "S2", "principal", "point")
+UNSUPPORTED_GROUPS = ("SO",)
+UNSUPPORTED_SPACES = ("S2", "point")
 
 RESERVED = ("u", "pi", "inf", "none", *TRUTHS)
 

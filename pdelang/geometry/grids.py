@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pdelang import ir
-from pdelang.geometry.groups import mean_exponential
+from pdelang.geometry.exponentials import exponentials
+from pdelang.geometry.fibres import Fibre, Lattice, Neighbours
+from pdelang.geometry.groups import Generator
 from pdelang.geometry.spaces import Space
-from pdelang.ir import Layout
 
 # Membership of a ball is inclusive, with this relative slack: rounding on its edge would break symmetry.
 SLACK = 1e-9
@@ -31,82 +32,86 @@ class Grid:
     """`spacing` is in the tensor's axis order, which is the reverse of the coordinates'."""
 
     space: Space
-    fibres: int | None
+    fibre: Fibre
     spacing: tuple[float, ...]
 
     @property
-    def layout(self) -> Layout:
-        return Layout(len(self.spacing), (("orientations", self.fibres),) if self.fibres else ())
+    def layout(self) -> ir.Layout:
+        return ir.Layout(len(self.spacing), self.fibre.layout)
 
     @property
-    def description(self) -> ir.Space:
-        group, n = self.space.group, len(self.spacing)
-        generators = np.array([g.linear for g in group.linear_generators], dtype=np.float64).reshape(-1, n, n)
-        points = np.array(self.turns()) if self.fibres else None
-        return ir.Space(
-            self.space.name, group.name, self.layout, self.spacing, generators, False, None, points
-        )
+    def fibres(self) -> int | None:
+        return self.layout.fibres
 
     @property
     def base(self) -> Grid:
-        return Grid(self.space.base, None, self.spacing)
-
-    @property
-    def fibre_step(self) -> float:
-        return 2 * math.pi / (self.fibres or 1)
-
-    def turns(self) -> tuple[tuple[float, float], ...]:
-        """The cosine and sine of each orientation, exactly symmetric under quarter turns."""
-        count = self.fibres or 1
-
-        def turn(k: int) -> tuple[float, float]:
-            quarters, rest = divmod(4 * k, count)
-            cosine, sine = (math.sin(math.pi / 2 * part / count) for part in (count - rest, rest))
-            for _ in range(quarters):
-                cosine, sine = 0.0 - sine, cosine
-            return cosine, sine
-
-        return tuple(turn(k) for k in range(count))
-
-    def fibre_shifts(self, diameter: int) -> tuple[int, ...]:
-        """The distinct shifts along the fibre within a window, nearest first."""
-        count = self.fibres or 1
-        return tuple(sorted(range(-(diameter // 2), diameter // 2 + 1), key=abs)[:count])
+        return Grid(self.space.base, Lattice(len(self.spacing)), self.spacing)
 
     def reach(self, radius: float) -> tuple[int, ...]:
-        """The most whole samples along each axis that lie within `radius`."""
-        return tuple(int(radius * (1 + SLACK) / step) for step in self.spacing)
+        """The most whole samples along each axis that lie within `radius` in some fibre's frame."""
+        stretch = np.linalg.norm(self.fibre.elements, axis=2).max(axis=0)[::-1]
+        return tuple(int(extent) for extent in radius * (1 + SLACK) * stretch / self.spacing)
 
     def box(self, radius: float) -> NDArray[np.int64]:
-        """The offsets `[tap, axis]` within `radius` along each axis, in lexicographic order."""
+        """The offsets `[tap, axis]` within that reach, in lexicographic order."""
         return np.array(list(itertools.product(*(range(-n, n + 1) for n in self.reach(radius)))))
-
-    def ball(self, radius: float) -> NDArray[np.int64]:
-        offsets = self.box(radius)
-        inside: NDArray[np.bool_] = np.linalg.norm(offsets * self.spacing, axis=1) <= radius * (1 + SLACK)
-        return offsets[inside]
 
     def in_frames(self, offsets: NDArray[np.int64]) -> NDArray[np.float64]:
         """The offsets' components in each fibre's frame: `[fibre, tap, coordinate]`."""
-        positions = (offsets.astype(np.float64) * np.array(self.spacing, dtype=np.float64))[None, :, ::-1]
-        if not self.space.fibre:
-            return positions
-        cosine, sine = np.array(self.turns()).T[:, :, None, None]
-        turned: NDArray[np.float64] = cosine * positions - sine * (positions @ self._generator.T)
-        return turned
+        positions = (offsets * np.array(self.spacing, dtype=np.float64))[:, ::-1]
+        # A matrix product may fuse its operations, and then differ in the last bit under a quarter turn.
+        components: NDArray[np.float64] = (self.fibre.inverses[:, None] * positions[:, None]).sum(axis=-1)
+        return components
 
-    def logarithms(self, shifts: tuple[int, ...], offsets: NDArray[np.int64]) -> NDArray[np.float64]:
-        """log(p⁻¹q) in the frame: `[fibre, shift, offset, coordinate]`.
+    def motions(self, neighbours: Neighbours) -> NDArray[np.float64]:
+        """The logarithm of the linear part of p⁻¹q, as a matrix: `[fibre or 1, neighbour, n, n]`."""
+        return np.tensordot(neighbours.logarithms, _stacked(self.space.fibre, len(self.spacing)), 1)
 
-        Half a turn has two logarithms. Each is the other's negative, so no metric tells them apart.
+    def logarithms(self, neighbours: Neighbours, offsets: NDArray[np.int64]) -> NDArray[np.float64]:
+        """log(p⁻¹q) in the frame: `[fibre, neighbour, offset, coordinate]`.
+
+        On M2, half a turn has two logarithms. Each is the other's negative, so no metric tells them apart.
         """
-        positions = self.in_frames(offsets)[:, None]
-        if not self.space.fibre:
-            return positions
-        angles = np.array(shifts, dtype=np.float64)[:, None, None] * self.fibre_step
-        linear = positions @ np.linalg.inv(mean_exponential(angles * self._generator)).swapaxes(1, 2)
-        return np.concatenate([linear, np.broadcast_to(angles, (*linear.shape[:-1], 1))], axis=-1)
+        _, means = exponentials(self.motions(neighbours))
+        linear = self.in_frames(offsets)[:, None] @ np.linalg.inv(means).swapaxes(-1, -2)
+        along = neighbours.logarithms[:, :, None]
+        return np.concatenate(
+            [linear, np.broadcast_to(along, (*linear.shape[:-1], along.shape[-1]))], axis=-1
+        )
 
-    @property
-    def _generator(self) -> NDArray[np.float64]:
-        return np.array(self.space.turn(0, 1), dtype=np.float64)
+    def measure(self, neighbours: Neighbours) -> NDArray[np.float64]:
+        """The invariant measure of a sample q in the frame of p, and 0 for padding: `[fibre, neighbour]`."""
+        measure: NDArray[np.float64] = self.fibre.areas[neighbours.sources] / self._growth(neighbours)
+        return measure * neighbours.present
+
+    def jacobians(self, neighbours: Neighbours) -> NDArray[np.float64]:
+        """|det D log|. Where volumes grow, it is the part that p⁻¹q and q⁻¹p share, which adds no drift."""
+        _, means = exponentials(self.motions(neighbours))
+        spatial: NDArray[np.float64] = np.sqrt(self._growth(neighbours)) / np.abs(np.linalg.det(means))
+        return spatial * neighbours.jacobians
+
+    def _growth(self, neighbours: Neighbours) -> NDArray[np.float64]:
+        """The determinant of the linear part of p⁻¹q."""
+        growth: NDArray[np.float64] = np.exp(np.trace(self.motions(neighbours), axis1=-2, axis2=-1))
+        return growth
+
+
+@functools.lru_cache(maxsize=256)
+def description(grid: Grid) -> ir.Space:
+    """Cached, because the IR compares spaces by identity."""
+    space, elements = grid.space, grid.fibre.elements
+    forward = 0 if len(grid.spacing) == 2 else -1
+    return ir.Space(
+        space.name,
+        space.group.name,
+        grid.layout,
+        grid.spacing,
+        _stacked(space.group.linear_generators, len(grid.spacing)),
+        mirrored=bool(space.group.mirrors),
+        elements=elements.copy() if space.kind == "principal" else None,
+        points=elements[:, :, forward].copy() if space.kind == "M" else None,
+    )
+
+
+def _stacked(generators: tuple[Generator, ...], n: int) -> NDArray[np.float64]:
+    return np.array([generator.matrix for generator in generators], dtype=np.float64).reshape(-1, n, n)

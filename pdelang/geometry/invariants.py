@@ -11,31 +11,35 @@ from collections.abc import Sequence
 
 import sympy
 
-from pdelang.geometry.groups import Generator
+from pdelang.geometry.groups import Symmetry
 from pdelang.geometry.spaces import Space
 
 
 @functools.cache
-def stabiliser(space: Space) -> tuple[Generator, ...]:
-    """The generators that fix the origin. The others move it in independent directions."""
-    return tuple(
+def stabiliser(space: Space) -> tuple[Symmetry, ...]:
+    """The generators and mirrors that fix the origin. The others move it in independent directions."""
+    fixing = (
         generator
         for generator in space.group.generators
         if all(space.at_origin(rate) == 0 for rate in space.field(generator))
     )
+    return (*fixing, *space.group.mirrors)
 
 
 @functools.cache
 def invariant_members(space: Space, basis: tuple[sympy.Expr, ...]) -> tuple[sympy.Expr, ...]:
     """A basis of the invariant combinations of `basis`, which is written in the frame or the coframe."""
     equations: list[list[sympy.Expr]] = []
-    for generator in stabiliser(space):
-        changes = [space.at_origin(space.lie_derivative(member, generator)).expand() for member in basis]
-        tables = [change.as_coefficients_dict() for change in changes]
+    for symmetry in stabiliser(space):
+        changes = [space.at_origin(space.change(member, symmetry)).expand() for member in basis]
+        tables = [change.as_coefficients_dict(*space.frame, *space.coframe) for change in changes]
         equations += [[table.get(monomial, 0) for table in tables] for monomial in set().union(*tables)]
     if not equations:
         return basis
-    return tuple(solution.dot(basis) for solution in sympy.Matrix(equations).nullspace())
+    solutions = sympy.Matrix(equations).nullspace()
+    members = [(solution * sympy.sign(next(iter(solution.values())))).dot(basis) for solution in solutions]
+    # Directions that the stabiliser leaves alone come first: on M3, the main one before the lateral pair.
+    return tuple(sorted(members, key=lambda member: len(sympy.Add.make_args(member))))
 
 
 def family_basis(space: Space, family: str) -> tuple[sympy.Expr, ...]:

@@ -14,6 +14,7 @@ from pdelang.analysis.freezing import evaluate, freeze
 from pdelang.expression import Entry, Input, entries
 from pdelang.geometry.grids import Grid, Window
 from pdelang.lowering import kernels
+from pdelang.lowering.windows import Samples, WindowError, sample
 
 _VARIANCE_TOLERANCE = 0.1
 # A neighbour with this cost all but never wins on data of unit variance.
@@ -38,7 +39,7 @@ def effect(
     term: checked.Term,
     equation: checked.Diffusion | checked.Morphology,
     grid: Grid,
-    samples: kernels.Samples,
+    samples: Samples,
     layer: checked.Layer,
 ) -> Effect:
     """The effect of one round, with each trainable entry at the middle of its initial range."""
@@ -99,16 +100,19 @@ def _profile_values(
     equation: checked.Diffusion | checked.Morphology,
     t: float,
     gram: NDArray[np.float64],
-    samples: kernels.Samples,
+    samples: Samples,
 ) -> NDArray[np.float64]:
     with np.errstate(all="ignore"):
         squared = ((samples.logarithms @ gram) * samples.logarithms).sum(axis=-1)
     squared = np.maximum(np.nan_to_num(squared, nan=np.inf, posinf=np.inf), 0)
-    return np.asarray(evaluate(kernels.profile(equation, t), {Input(0): squared}), dtype=np.float64)
+    values = np.asarray(evaluate(kernels.profile(equation, t), {Input(0): squared}), dtype=np.float64)
+    if isinstance(equation, checked.Diffusion):
+        return values * samples.measure
+    return np.where(samples.present, values, np.inf)
 
 
 def _variance_share(
-    equation: checked.Diffusion, t: float, gram: NDArray[np.float64], samples: kernels.Samples
+    equation: checked.Diffusion, t: float, gram: NDArray[np.float64], samples: Samples
 ) -> float:
     """Sampled over exact variance in the widest direction; at a tie, in the worst spatial one."""
     weights = _profile_values(equation, t, gram, samples)
@@ -124,7 +128,9 @@ def _variance_share(
 def _variance_fix(equation: checked.Diffusion, t: float, gram: NDArray[np.float64], grid: Grid) -> str:
     share = 0.0
     for size in range(3, limits.MAX_WINDOW + 1, 2):
-        if (samples := kernels.sample(grid, Window(size, size))) is None:
+        try:
+            samples = sample(grid, Window(size, size), jacobian=equation.jacobian)
+        except WindowError:
             break
         previous, share = share, _variance_share(equation, t, gram, samples)
         if abs(share - 1) <= _VARIANCE_TOLERANCE:

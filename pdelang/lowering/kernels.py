@@ -5,48 +5,24 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import sympy
 from numpy.typing import NDArray
 
 from pdelang import ir
-from pdelang.analysis import checked, limits
-from pdelang.analysis.freezing import freeze
+from pdelang.analysis import checked
+from pdelang.analysis.freezing import chain, freeze
 from pdelang.expression import Expression, Input, Number, call
-from pdelang.geometry.grids import SLACK, Grid, Window
+from pdelang.geometry import stable
+from pdelang.geometry.grids import SLACK
 from pdelang.geometry.polynomials import vanishes
+from pdelang.lowering.windows import Samples
 
 # Monomials that agree to this fraction of the largest differ only by rounding.
 _ROUNDING = 1e-13
-
-
-@dataclass(frozen=True)
-class Samples:
-    """A window's taps, the centre first, and their logarithms `[fibre, tap, coordinate]`."""
-
-    shifts: tuple[int, ...]
-    taps: tuple[ir.Tap, ...]
-    logarithms: NDArray[np.float64]
-
-
-def sample(grid: Grid, window: Window) -> Samples | None:
-    """None where the window has more taps than the limit."""
-    radius, shifts = window.spatial / 2, grid.fibre_shifts(window.fibre)
-    # A ball fills more than an eighth of its box.
-    if math.prod(2 * reach + 1 for reach in grid.reach(radius)) > 8 * limits.MAX_TAPS:
-        return None
-    offsets = grid.ball(radius)
-    if len(shifts) * len(offsets) > limits.MAX_TAPS:
-        return None
-    taps = [
-        ir.Tap(neighbour, tuple(offset)) for neighbour in range(len(shifts)) for offset in offsets.tolist()
-    ]
-    centre = len(offsets) // 2
-    order = [centre, *range(centre), *range(centre + 1, len(taps))]
-    logarithms = grid.logarithms(shifts, offsets).reshape(grid.fibres or 1, len(taps), -1)
-    return Samples(shifts, tuple(taps[j] for j in order), logarithms[:, order])
+# Keeps the rate of a Gaussian finite and above 0.
+_LARGEST_EXPONENT = 600
 
 
 def profile(equation: checked.Diffusion | checked.Morphology, t: float) -> Expression:
@@ -56,6 +32,8 @@ def profile(equation: checked.Diffusion | checked.Morphology, t: float) -> Expre
     if isinstance(equation, checked.Diffusion):
         if equation.nu == 1:
             return call("exp", call("mul", Number(-1 / (4 * t)), squared))
+        if equation.nu != 0.5:
+            return _gaussian_sum(equation, t)
         return call("pow", call("add", Number(1.0), relative), Number(-(equation.metric.rows + 1) / 2))
     if equation.alpha == 1:
         return call("if_less", Number((t * (1 + SLACK)) ** 2), squared, Number(math.inf), Number(0.0))
@@ -63,31 +41,45 @@ def profile(equation: checked.Diffusion | checked.Morphology, t: float) -> Expre
     return call("mul", Number(t / beta), relative if beta == 2 else call("pow", relative, Number(beta / 2)))
 
 
+def _gaussian_sum(equation: checked.Diffusion, t: float) -> Expression:
+    weights, times = stable.gaussians(equation.nu, equation.metric.rows)
+    rates = np.exp(np.clip(-times - math.log(t) / equation.nu, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)) / 4
+    terms = [
+        call("mul", Number(weight), call("exp", call("mul", Number(-rate), Input(0))))
+        for weight, rate in zip(weights.tolist(), rates.tolist(), strict=True)
+    ]
+    return chain("add", *terms) if len(terms) > 1 else terms[0]
+
+
 def radial(
-    metric: sympy.ImmutableMatrix,
+    equation: checked.Diffusion | checked.Morphology,
+    t: float,
     samples: Samples,
-    profile: Expression,
     leaves: Mapping[sympy.Symbol, Expression],
 ) -> ir.Radial:
+    metric, present = equation.metric, samples.present
     columns: dict[sympy.Expr, NDArray[np.float64]] = {}
-    vectors = samples.logarithms.reshape(-1, metric.rows)
+    vectors = samples.logarithms[present]
     pairs = [(a, a) for a in range(metric.rows)] + list(itertools.combinations(range(metric.rows), 2))
     for a, b in pairs:
-        if not vanishes(metric[a, b]):
-            coefficient = next((other for other in columns if vanishes(other - metric[a, b])), metric[a, b])
-            columns[coefficient] = (
-                columns.get(coefficient, 0.0) + (1 if a == b else 2) * vectors[:, a] * vectors[:, b]
-            )
+        if not vanishes(entry := metric[a, b]):
+            alike = ((other, sign) for other in columns for sign in (1, -1) if vanishes(sign * other - entry))
+            coefficient, sign = next(alike, (entry, 1))
+            monomial = sign * (1 if a == b else 2) * vectors[:, a] * vectors[:, b]
+            columns[coefficient] = columns.get(coefficient, 0.0) + monomial
     table = np.stack([_snapped(column) for column in columns.values()], axis=1)
 
     # Poses are numbered by first appearance, so that the centre's is 0.
     numbers: dict[tuple[float, ...], int] = {}
-    poses = tuple(
-        tuple(numbers.setdefault(tuple(monomials), len(numbers)) for monomials in row.tolist())
-        for row in table.reshape(-1, len(samples.taps), len(columns))
-    )
+    poses = np.full(present.shape, -1)
+    poses[present] = [numbers.setdefault(tuple(monomials), len(numbers)) for monomials in table.tolist()]
+    weighed = isinstance(equation, checked.Diffusion) and (samples.measure[present] != 1).any()
     return ir.Radial(
-        tuple(freeze(coefficient, leaves) for coefficient in columns), tuple(numbers), poses, profile
+        tuple(freeze(coefficient, leaves) for coefficient in columns),
+        tuple(numbers),
+        tuple(map(tuple, poses.tolist())),
+        profile(equation, t),
+        tuple(map(tuple, samples.measure.tolist())) if weighed else None,
     )
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from pdelang import ir
-from pdelang.analysis import checked, limits
+from pdelang.analysis import checked
 from pdelang.errors import SpecError
+from pdelang.geometry.grids import description
 from pdelang.lowering import kernels
+from pdelang.lowering.bases import convolve, lift
 from pdelang.lowering.convection import interpolation
 from pdelang.lowering.effects import effect
-from pdelang.lowering.lifting import convolve, lift
+from pdelang.lowering.windows import WindowError, sample
 
 
 @dataclass
@@ -27,8 +29,7 @@ def lower(layer: checked.Layer) -> tuple[ir.Program, Findings]:
         ir.Step(step.name, _primitive(step.operation, layer, findings), step.inputs, step.output)
         for step in layer.steps
     )
-    spaces = (grid.description for grid in (layer.declared, layer.grid, layer.output))
-    declared, start, end = spaces
+    declared, start, end = map(description, (layer.declared, layer.grid, layer.output))
     return ir.Program(layer.name, layer.channels, declared, start, end, layer.parameters, steps), findings
 
 
@@ -50,14 +51,14 @@ def _stencil(
     grid, equation = evolution.grid, term.equation
     weights: ir.Radial | ir.Interpolation
     if isinstance(equation, checked.Convection):
-        shifts, taps, weights = interpolation(equation, term.duration, grid, layer.leaves)
+        sources, taps, weights = interpolation(equation, term.duration, grid, layer.leaves)
     else:
-        samples = kernels.sample(grid, equation.window)
-        if samples is None:
-            message = f"this term's window has more taps than the limit of {limits.MAX_TAPS:,}"
-            raise SpecError(
-                message, term.node.span, ("use a smaller `window`, and more `steps` to reach as far",)
-            )
+        jacobian = isinstance(equation, checked.Diffusion) and equation.jacobian
+        try:
+            samples = sample(grid, equation.window, jacobian=jacobian)
+        except WindowError as error:
+            notes = ("use a smaller `window`, and more `steps` to reach as far",)
+            raise SpecError(f"this term's window {error}", term.node.span, notes) from None
         outcome = effect(term, equation, grid, samples, layer)
         warnings = list(outcome.warnings)
         if outcome.fault:
@@ -67,12 +68,10 @@ def _stencil(
             warnings.append(f"with the example values, {message}; {fix}")
         findings.kernels.append(f"{term.node.text}: {outcome.summary}")
         findings.cautions += [checked.Caution(warning, term.node.span) for warning in warnings]
-        shifts, taps = samples.shifts, samples.taps
-        weights = kernels.radial(
-            equation.metric, samples, kernels.profile(equation, term.duration), layer.leaves
-        )
+        sources, taps = samples.sources, samples.taps
+        weights = kernels.radial(equation, term.duration, samples, layer.leaves)
 
-    fibres = grid.fibres or 1
-    sources = tuple(tuple((fibre + shift) % fibres for shift in shifts) for fibre in range(fibres))
     semiring = equation.semiring if isinstance(equation, checked.Morphology) else ir.Semiring("linear")
-    return ir.Stencil(term.node.text, semiring, evolution.boundary, sources, taps, weights)
+    return ir.Stencil(
+        term.node.text, semiring, evolution.boundary, tuple(map(tuple, sources.tolist())), taps, weights
+    )
