@@ -133,7 +133,7 @@ class Lattice:
     def neighbours(self, diameter: int) -> Neighbours:
         shifts = self.shifts(diameter)
         sources = self.shifted(shifts)
-        logarithms = shifts[None] * np.array(self.steps, dtype=np.float64)
+        logarithms = shifts[None].astype(np.float64) * np.array(self.steps, dtype=np.float64)
         return Neighbours(sources, np.ones(sources.shape, dtype=bool), logarithms, np.ones((1, len(shifts))))
 
     def _products(self, sign: int) -> NDArray[np.float64]:

@@ -10,6 +10,7 @@ import torch
 
 from tests.conftest import backend_named, deterministic
 from tests.layers.cases import BOUNDARIES, Case, layer_of
+from tests.spaces.oracle import COMPILED, EVERY_KIND, MODELS
 
 CASES = [
     *[Case("convection", 2, 8 if boundary == "edge" else None, boundary) for boundary in BOUNDARIES],
@@ -43,6 +44,19 @@ def main(name):
         for value in (math.nan, math.inf, -3e38, 1e9, 0):
             layer.p.data.fill_(value)
             backend.run(layer, *torch.randn(2, *case.shape((2, 3, 5))))
+    for model in map(MODELS.get, COMPILED):
+        layer = model.layer(EVERY_KIND, dtype=torch.float32)
+        for extents in ((1, 1, 1), (2, 3, 33)):
+            u, grad = (model.field(extents, torch.float32) for _ in range(2))
+            backend.run(layer, u, grad)
+            u.view(-1)[::7] = math.nan
+            with deterministic():
+                backend.run(layer, u, grad)
+            runs += 1
+        for value in (math.nan, -3e38, 1e9):
+            for parameter in layer.parameters():
+                parameter.data.fill_(value)
+            backend.run(layer, *(model.field((1, 2, 3), torch.float32) for _ in range(2)))
     body = "param a = 1; mix(5); batchnorm(); u = a*tanh(u); mix(9, bias = true); project(max)"
     layer = layer_of(body, "M2(orientations = 3)", channels=3, dtype=torch.float32)
     for height, width in EXTENTS[2]:

@@ -14,6 +14,7 @@ from pdelang.runtime.cuda import compiler
 from tests.emulator import asan_environment, require
 from tests.layers.cases import CASES, layer_of
 from tests.layers.test_steps import POINTWISE
+from tests.spaces.oracle import COMPILED, EVERY_KIND, MODELS
 
 
 def python(*arguments, environment):
@@ -58,6 +59,10 @@ def programs():
         yield pytest.param(lambda e=expression: layer_of(f"param a; u = {e}").program, id=expression)
     for case in CASES:
         yield pytest.param(lambda case=case: case.layer().program, id=str(case))
+    for name in COMPILED:
+        yield pytest.param(lambda name=name: MODELS[name].layer(EVERY_KIND).program, id=name)
+    yield pytest.param(lambda: pdelang.builtin("m3").Enhance.lower(4), id="m3-Enhance")
+    yield pytest.param(lambda: pdelang.builtin("scale").CDE.lower(4, 4), id="scale-CDE")
 
 
 @pytest.mark.parametrize("program", list(programs()))
