@@ -203,8 +203,9 @@ class Convolve:
     """A linear group correlation with a trained kernel. It is depthwise where `out_channels` is None.
 
     The weight has the shape `[out_channels, in_channels, *coefficients]`, or `[in_channels, 1, ...]`.
-    `basis[k, f, n]` is what the k-th coefficient adds to the kernel with which output fibre f reads fibre
-    `sources[f][n]`, sampled on a grid of odd extents. It includes the measure, and is 0 at absent taps.
+    Output fibre f reads fibre `sources[f][n]` with the kernel Σ c[j, k] · `along[j, f, n]` · `basis[k, f]`,
+    sampled on a grid of odd extents, where c[j, k] is coefficient number `ties[j, k]`. `along` includes
+    the measure, and is 0 at absent taps.
     """
 
     in_channels: int
@@ -214,6 +215,8 @@ class Convolve:
     boundary: Boundary
     coefficients: tuple[int, ...]
     sources: tuple[tuple[int, ...], ...]
+    ties: NDArray[np.int64]
+    along: NDArray[np.float64]
     basis: NDArray[np.float64]
 
 

@@ -6,6 +6,7 @@ layer Lift(in_channels, out_channels, size = 5, orientations = 42, spacing = 1) 
     space M3(orientations)
     spacing spacing
     lift(out_channels, size)
+    batchnorm()
 }
 
 # Moves and smooths each channel along its direction, then thins it.
@@ -29,7 +30,8 @@ layer CDE(in_channels, out_channels, alpha = 1.3, size = 3, orientations = 42, s
     window size
 
     du/dt = convection(c) + dilation(Gd, alpha) + erosion(Ge, alpha)
-    mix(out_channels, bias = true)
+    mix(out_channels)
+    batchnorm()
 }
 
 layer Project(channels, orientations = 42, spacing = 1) {

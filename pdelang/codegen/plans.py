@@ -74,6 +74,13 @@ class StencilPlan:
         return tiling.cuda_tile(self.stencil, self.dimensions, self.dialect.real_bytes, self.dialect.tile)
 
     @cached_property
+    def resident_blocks(self) -> int:
+        """Fewer for tiles that are sure to need more registers, which saves compiling them twice."""
+        assert self.tile is not None
+        hungry = self.kind == "log" or self.tile.window_width * self.dialect.real_bytes > 64
+        return max(1, self.tile.shape.resident_blocks - hungry)
+
+    @cached_property
     def tiled_slopes(self) -> bool:
         """Whether the CUDA kernel that sums the parameters' gradients works on tiles, and not on strips."""
         return self.tile is not None and self.kind != "maxplus"
@@ -111,13 +118,12 @@ class StencilPlan:
         return [bisect.bisect_left(neighbours, n) for n in range(len(self.stencil.sources[0]) + 1)]
 
     @cached_property
-    def band_slots(self) -> list[list[list[int]]]:
-        """For each link and band of the CUDA tile, the tap of each offset, or −1 where it has none."""
+    def lane_taps(self) -> list[list[int]]:
+        """For each link of the CUDA tile, the tap at each offset of the pattern, or −1 where it has none."""
         assert self.tile is not None
         slots = {tap: slot for slot, tap in enumerate(self.tap_table)}
-        bands = [[offset for group in band.groups for offset in group] for band in self.tile.bands]
-        rows = [[[slots.get((*link, *at), -1) for at in band] for band in bands] for link in self.tile.links]
-        return [[band + [-1] * (tiling.WARP - len(band)) for band in row] for row in rows]
+        offsets = [offset for group in self.tile.pattern for offset in group]
+        return [[slots.get((n, z, row + y, x), -1) for y, x in offsets] for n, z, row in self.tile.links]
 
     @cached_property
     def staged_slots(self) -> list[list[int]]:
@@ -133,7 +139,7 @@ class StencilPlan:
         lists = 2 * 32 if self.dialect.target == "cuda" else 2 * real + 8
         row = taps * (real * (1 + self.padded_slopes) + lists) + 12 * len(self.stencil.sources[0]) + 96
         if self.dialect.target == "cuda" and self.tile:
-            row += (len(self.tile.links) * len(self.tile.bands) + 1) * tiling.WARP * 4 * real + 8 * taps
+            row += (len(self.tile.links) + 1) * tiling.WARP * 4 * real + 8 * taps
         weights = self.stencil.weights
         notes = (
             len(weights.monomials)

@@ -19,7 +19,7 @@ _CPU_LANES, _CPU_ROWS = 16, 8
 _CPU_BOX_BYTES = 160 << 10
 _SHARED_BYTES = (48 << 10) - 256
 _WINDOW_REGISTERS = 64
-_UNROLLED_TAPS = 180
+_ROW_REGISTERS = 32
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -114,29 +114,13 @@ class TileShape:
 
 
 @dataclass(frozen=True)
-class Band:
-    """Consecutive rows of the taps' footprint, which one register window serves.
-
-    A group is one (y, x) offset, or two opposite ones that always have the same weight.
-    """
-
-    top: int
-    bottom: int
-    groups: tuple[tuple[tuple[int, int], ...], ...]
-
-    @property
-    def pair_leaders(self) -> int:
-        """A bit for each offset, in the groups' order, that is the first of two."""
-        leads = [index < len(group) - 1 for group in self.groups for index in range(len(group))]
-        return sum(lead << lane for lane, lead in enumerate(leads))
-
-
-@dataclass(frozen=True)
 class CudaTile:
     """A block's share of a stencil that is staged in shared memory.
 
     A job is one warp's patch of one output plane. A block computes `fibres` output fibres, and the
-    i-th such block stages the source fibres `staged[i]`. A link is a (neighbour, z offset) pair.
+    i-th such block stages the source fibres `staged[i]`. A link is a neighbour with a z and a y offset,
+    and the taps of each are among the `pattern` of further (y, x) offsets, which one register window
+    serves. Its members are single offsets, or two opposite ones that always have the same weight.
     """
 
     shape: TileShape
@@ -145,8 +129,18 @@ class CudaTile:
     radii: Triple
     fibres: int
     staged: tuple[tuple[int, ...], ...]
-    links: tuple[tuple[int, int], ...]
-    bands: tuple[Band, ...]
+    links: tuple[Triple, ...]
+    pattern: tuple[tuple[tuple[int, int], ...], ...]
+
+    @property
+    def pattern_radius(self) -> int:
+        return max(abs(y) for group in self.pattern for y, _ in group)
+
+    @property
+    def pair_leaders(self) -> int:
+        """A bit for each offset of the pattern that is the first of two."""
+        leads = [index < len(group) - 1 for group in self.pattern for index in range(len(group))]
+        return sum(lead << lane for lane, lead in enumerate(leads))
 
     @property
     def window_width(self) -> int:
@@ -163,17 +157,25 @@ class CudaTile:
 
 
 def cuda_tile(stencil: Stencil, dimensions: int, real_bytes: int, shape: TileShape) -> CudaTile | None:
-    """None where the taps move at run time, or are too many to unroll or to stage."""
-    footprint = {offset_of(tap)[1:] for tap in stencil.taps}
-    if not isinstance(stencil.weights, Radial) or dimensions == 1 or len(footprint) > _UNROLLED_TAPS:
+    """None where the taps move at run time, or reach too far for the registers or for shared memory."""
+    columns, radii = 16 // real_bytes, radii_of(stencil)
+    row_registers = round_up(columns + 2 * radii[2], columns) * real_bytes // 4
+    if not isinstance(stencil.weights, Radial) or dimensions == 1 or row_registers > _ROW_REGISTERS:
         return None
-    columns = 16 // real_bytes
-    radii = radii_of(stencil)
-    links = {(tap.neighbour, offset_of(tap)[0]) for tap in stencil.taps}
-    nearest_first = tuple(sorted(links, key=lambda link: (link[0], abs(link[1]), link[1])))
-    window_rows = _WINDOW_REGISTERS * 4 // real_bytes // round_up(columns + 2 * radii[2], columns)
-    band_rows = max(1, window_rows - shape.thread_rows + 1)
-    bands = _bands(footprint, _symmetric_offsets(stencil, stencil.weights), band_rows)
+    taps = [(tap.neighbour, *offset_of(tap)) for tap in stencil.taps]
+    footprint = {(y, x) for *_, y, x in taps}
+    groups: set[tuple[tuple[int, int], ...]]
+    # One warp vote covers a pattern. A window too large for that, or for the registers, goes row by row.
+    if len(footprint) <= WARP and (shape.thread_rows + 2 * radii[1]) * row_registers <= _WINDOW_REGISTERS:
+        symmetric = _symmetric_offsets(stencil, stencil.weights)
+        groups = {
+            tuple(sorted({(y, x), (-y, -x)})) if (y, x) in symmetric else ((y, x),) for y, x in footprint
+        }
+        links = {(n, z, 0) for n, z, _, _ in taps}
+    else:
+        groups, links = {((0, x),) for _, x in footprint}, {(n, z, y) for n, z, y, _ in taps}
+    pattern = tuple(sorted(groups, key=lambda group: (math.hypot(*group[0]), group)))
+    nearest_first = tuple(sorted(links, key=lambda link: (link[0], math.hypot(*link[1:]), link)))
     jobs = shape.jobs
     while jobs >= 2:
         fibres = min(len(stencil.sources), jobs, 8)
@@ -182,7 +184,7 @@ def cuda_tile(stencil: Stencil, dimensions: int, real_bytes: int, shape: TileSha
         across = 2 if patches >= 8 else 1
         extents = (depth, 4 * shape.thread_rows * (patches // across), 8 * columns * across)
         tile = CudaTile(
-            shape, columns, extents, radii, fibres, _staged(stencil, fibres), nearest_first, bands
+            shape, columns, extents, radii, fibres, _staged(stencil, fibres), nearest_first, pattern
         )
         if tile.elements * real_bytes <= _SHARED_BYTES:
             return tile
@@ -205,22 +207,3 @@ def _symmetric_offsets(stencil: Stencil, weights: Radial) -> set[tuple[int, int]
     }
     unlike = {(y, x) for (n, z, y, x), column in poses.items() if poses.get((n, z, -y, -x)) != column}
     return {(y, x) for _, _, y, x in poses if (y, x) != (0, 0) and not unlike & {(y, x), (-y, -x)}}
-
-
-def _bands(footprint: set[tuple[int, int]], symmetric: set[tuple[int, int]], rows: int) -> tuple[Band, ...]:
-    radius = max(abs(y) for y, _ in footprint)
-    # One warp vote covers a band, so it has at most a warp's worth of taps.
-    while rows > 1 and len(footprint) > WARP and rows * (2 * max(x for _, x in footprint) + 1) > WARP:
-        rows -= 1
-    first = -(rows // 2) - rows * math.ceil(radius / rows)
-    bands = []
-    for top in range(first, radius + 1, rows):
-        inside = {(y, x) for y, x in footprint if top <= y < top + rows}
-        groups = {
-            tuple(sorted({(y, x), (-y, -x)})) if (y, x) in symmetric and (-y, -x) in inside else ((y, x),)
-            for y, x in inside
-        }
-        if groups:
-            ordered = tuple(sorted(groups, key=lambda group: (math.hypot(*group[0]), group)))
-            bands.append(Band(min(y for y, _ in inside), max(y for y, _ in inside), ordered))
-    return tuple(sorted(bands, key=lambda band: abs(band.top + band.bottom)))

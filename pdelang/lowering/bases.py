@@ -30,7 +30,7 @@ class _Factor:
 
 
 def lift(step: checked.Lifting) -> ir.Lift:
-    spatial = _in_space(step, 1)
+    spatial = _in_space(step)
     coefficients, basis = spatial.shape, spatial.values
     if _has_chiral_basis(step.grid):
         coefficients, basis = _mirrored(basis, step.size, np.zeros(1, dtype=np.int64))
@@ -44,14 +44,15 @@ def convolve(step: checked.Convolution) -> ir.Convolve:
     except WindowError as error:
         raise SpecError(f"this kernel {error}", step.node.span, ("use a smaller size",)) from None
     along = _along_fibre(grid, neighbours, step.size)
-    spatial = _in_space(step, len(along.values) * neighbours.sources.shape[1])
-    basis = np.einsum("jfn,kf...->jkfn...", along.values * grid.measure(neighbours), spatial.values)
-    coefficients, basis = (*along.shape, *spatial.shape), basis.reshape(-1, *basis.shape[2:])
+    spatial = _in_space(step)
+    coefficients = (*along.shape, *spatial.shape)
+    ties = np.arange(math.prod(coefficients))
     if _has_chiral_basis(grid):
         # Row 0 has the shifts modulo a full turn, and the coefficients follow them in rising order.
         turns = neighbours.sources[0, np.argsort(neighbours.logarithms[0, :, 0])]
         opposites = ((turns[:, None] + turns) % len(neighbours.sources) == 0).argmax(axis=1)
-        coefficients, basis = _mirrored(basis, step.size, opposites)
+        coefficients, members = _mirrored(np.eye(len(ties)), step.size, opposites)
+        ties = members.argmax(axis=0)
     sources = tuple(map(tuple, neighbours.sources.tolist()))
     return ir.Convolve(
         step.in_channels,
@@ -61,7 +62,10 @@ def convolve(step: checked.Convolution) -> ir.Convolve:
         step.boundary,
         coefficients,
         sources,
-        basis,
+        ties.reshape(len(along.values), -1),
+        np.broadcast_to(along.values, (len(along.values), *neighbours.sources.shape))
+        * grid.measure(neighbours),
+        spatial.values,
     )
 
 
@@ -78,8 +82,8 @@ def _along_fibre(grid: Grid, neighbours: Neighbours, size: int) -> _Factor:
     return _Factor((rings,), _bumps(angles, np.arange(rings)))
 
 
-def _in_space(step: checked.Lifting | checked.Convolution, copies: int) -> _Factor:
-    """`[coefficient, fibre, *extents]`, with the stabiliser's turns built in. The caller makes `copies`."""
+def _in_space(step: checked.Lifting | checked.Convolution) -> _Factor:
+    """`[coefficient, fibre, *extents]`, with the stabiliser's turns built in."""
     grid, size = step.grid, step.size
     space, dimensions = grid.space, len(grid.spacing)
     tapered = bool(space.group.linear_generators or space.group.mirrors)
@@ -91,7 +95,7 @@ def _in_space(step: checked.Lifting | checked.Convolution, copies: int) -> _Fact
     turned = (2 if space.fibre else dimensions) if fixed or (tapered and not space.fibre) else 0
     rings = np.arange((size + 1) // 2)
     shape = (*[size] * (dimensions - turned), *([len(rings)] if turned else [])) if tapered else extents
-    if math.prod((copies, *shape, grid.fibres or 1, *extents)) > limits.MAX_BASIS:
+    if math.prod((*shape, grid.fibres or 1, *extents)) > limits.MAX_BASIS:
         message = f"this kernel's basis has more numbers than the limit of {limits.MAX_BASIS:,}"
         notes = ("use a smaller size, fewer samples of the fibre, or a larger spacing",)
         raise SpecError(message, step.node.span, notes)

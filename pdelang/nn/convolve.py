@@ -32,6 +32,8 @@ class Convolve(TrainedKernel):
     # The blocks' reads end to end, and where each [fibre, neighbour] goes in its block's [fibre, read].
     reads: Tensor
     places: Tensor
+    ties: Tensor
+    along: Tensor
 
     def __init__(self, primitive: ir.Convolve) -> None:
         inputs, outputs = primitive.in_channels, primitive.out_channels
@@ -43,19 +45,27 @@ class Convolve(TrainedKernel):
         ]
         super().__init__(
             (*((inputs, 1) if outputs is None else (outputs, inputs)), *primitive.coefficients),
-            primitive.basis,
             primitive.bias,
+            ties=primitive.ties,
+            along=primitive.along,
+            basis=primitive.basis,
             reads=np.concatenate([block.reads for block in blocks]),
             places=np.array(places),
         )
         self.primitive = primitive
         self._blocks = blocks
 
+    def kernels(self) -> Tensor:
+        """The kernel as sampled: `[out, in, fibre, neighbour, ...]`."""
+        ties, along, basis = (one.to(self.weight.device) for one in (self.ties, self.along, self.basis))
+        by_neighbour = torch.einsum("oijk,jfn->oifnk", self.weight.flatten(2)[:, :, ties], along)
+        return torch.einsum("oifnk,kf...->oifn...", by_neighbour, basis)
+
     def forward(self, u: Tensor) -> Tensor:
         checked_parameter("convolve.weight", self.weight, self.weight_shape, u)
         if self.bias is not None:
             checked_parameter("convolve.bias", self.bias, self.weight_shape[:1], u)
-        layout, kernels = self.primitive.layout, self.sampled()
+        layout, kernels = self.primitive.layout, self.kernels()
         radii = [extent // 2 for extent in kernels.shape[4:]]
         u = u.reshape(*u.shape[:2], layout.fibres or 1, *u.shape[-layout.dimensions :])
         u = padded(u, radii, self.primitive.boundary)
@@ -95,7 +105,7 @@ def _blocks(primitive: ir.Convolve) -> tuple[_Block, ...]:
     """Fibres share a block while they read much the same fibres, and as far: windows grow with the scale."""
     outputs = primitive.out_channels
     excess = _DEPTHWISE_EXCESS if outputs is None else _DENSE_EXCESS if outputs < _WIDE else 1
-    supports = (primitive.basis != 0).any(axis=(0, 2))
+    supports = (primitive.basis != 0).any(axis=0)
     blocks: list[_Block] = []
     for fibre, (sources, support) in enumerate(zip(primitive.sources, supports, strict=True)):
         offsets = np.argwhere(support) - np.array(support.shape) // 2

@@ -15,24 +15,23 @@ CORRELATE = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
 
 
 class TrainedKernel(nn.Module):
-    """`basis` and the index tables become buffers, which stay out of `state_dict`."""
+    """The basis and other `arrays` become buffers, which stay out of `state_dict`."""
 
     basis: Tensor
 
     def __init__(
         self,
         weight_shape: tuple[int, ...],
-        basis: NDArray[np.float64],
         bias: bool = False,
-        **tables: NDArray[np.int64],
+        **arrays: NDArray[np.float64] | NDArray[np.int64],
     ) -> None:
         super().__init__()
         self.weight_shape = weight_shape
         self.weight = nn.Parameter(torch.empty(weight_shape))
         self.bias = nn.Parameter(torch.empty(weight_shape[0])) if bias else None
-        self._arrays = {"basis": basis, **tables}
+        self._arrays = arrays
         for name, array in self._arrays.items():
-            derived = self.weight.new_tensor(array, dtype=None if name == "basis" else torch.long)
+            derived = self.weight.new_tensor(array, dtype=torch.long if array.dtype == np.int64 else None)
             self.register_buffer(name, derived, persistent=False)
         self.reset_parameters()
 
@@ -40,11 +39,6 @@ class TrainedKernel(nn.Module):
         bound = 1 / math.sqrt(math.prod(self.weight_shape[1:]))
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -bound, bound)
-
-    def sampled(self) -> Tensor:
-        """`[out, in, ...]`, and then the axes of one element of the basis."""
-        basis = self.basis.to(self.weight.device)
-        return torch.unflatten(self.weight.flatten(2) @ basis.flatten(1), 2, basis.shape[1:])
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)

@@ -14,12 +14,13 @@ from pdelang.nn.margins import padded
 class Lift(TrainedKernel):
     def __init__(self, primitive: ir.Lift) -> None:
         shape = (primitive.out_channels, primitive.in_channels, *primitive.coefficients)
-        super().__init__(shape, primitive.basis)
+        super().__init__(shape, basis=primitive.basis)
         self.primitive = primitive
 
     def kernels(self) -> Tensor:
         """The kernel as sampled at each fibre: `[out, fibre, in, ...]`."""
-        return self.sampled().transpose(1, 2)
+        basis = self.basis.to(self.weight.device)
+        return torch.unflatten(self.weight.flatten(2) @ basis.flatten(1), 2, basis.shape[1:]).transpose(1, 2)
 
     def forward(self, u: Tensor) -> Tensor:
         checked_parameter("lift.weight", self.weight, self.weight_shape, u)

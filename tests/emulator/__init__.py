@@ -6,6 +6,8 @@ import importlib.util
 import os
 import shutil
 import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
 import torch
@@ -64,8 +66,13 @@ def asan_environment():
     libraries = [build.gxx(f"-print-file-name={name}") for name in ("libasan.so", "libstdc++.so")]
     require(all(map(os.path.isabs, libraries)), "g++ has no AddressSanitizer")
     checkout = str(build.HERE.parents[1])
+    # The sanitizer's dlopen ignores NVRTC's own search path, in which it keeps a second library.
+    beside_nvrtc = [
+        str(file.parent) for file in Path(sysconfig.get_path("platlib")).glob("nvidia/*/lib/libnvrtc-*")
+    ]
     return {
         **os.environ,
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [*beside_nvrtc, os.environ.get("LD_LIBRARY_PATH")])),
         build.ASAN_VARIABLE: "1",
         "LD_PRELOAD": ":".join(libraries),
         "ASAN_OPTIONS": "detect_leaks=0:alloc_dealloc_mismatch=0:malloc_context_size=0:redzone=256",

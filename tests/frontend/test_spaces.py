@@ -43,7 +43,7 @@ def factory(body, arguments="n"):
             "group SIM(2); space principal(3, 1.1, 64); window [17, 1]; du/dt = erosion(isotropic(1))",
             "289 fibres",
         ),
-        ("group SIM(2); space principal; convolve(7)", "basis has more numbers"),
+        ("group SIM(2); space principal; convolve(15)", "basis has more numbers"),
         (f"{SHEAR}; space principal(samples = [3, 3]); mix(1)", "one for each of 1 generator"),
         (f"{SHEAR}; space R2; lift(2)", "not invariant under generator 1"),
         (f"{SHEAR}; space R2; metric G = full; du/dt = erosion(G)", "not positive definite"),

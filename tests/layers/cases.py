@@ -153,10 +153,10 @@ def _cases():
             family = ("diagonal", "full", "isotropic", "diagonal")[(row + 3 * column) % 4]
             time = (1.0, 0.5, 2.0)[(row + 2 * column) % 3]
             yield Case(term, dimensions, orientations, BOUNDARIES[(row + column) % 4], window, family, time)
-    # Two bytes per winner, the widest unrolled window, taps that no tile holds, and the opposite orientation.
+    # Two bytes per winner, windows that go row by row, taps that no tile holds, and the opposite orientation.
     yield Case("dilation", 2, 8, "edge", 9)
     yield Case("erosion", 2, None, "reflect", 13)
-    yield Case("erosion", 2, None, "zero", 19)
+    yield Case("erosion", 2, None, "zero", 31)
     yield Case("soft", 2, None, "edge", 17)
     yield Case("heat", 2, None, "periodic", 17, time=2.0)
     yield Case("dilation", 2, 4, "edge", 5, "isotropic")

@@ -19,7 +19,7 @@ CASES = [
     Case("dilation", 2, 8, "edge"),
     Case("erosion", 2, 12, "zero", 3),
     Case("erosion", 3, None, "periodic", 3),
-    Case("erosion", 2, None, "reflect", 19),
+    Case("erosion", 2, None, "reflect", 31),
     Case("soft", 2, None, "zero", 7),
     Case("soft", 1, None, "reflect", 7),
     Case("heat", 2, 5, "reflect", 3),

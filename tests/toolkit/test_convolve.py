@@ -17,7 +17,8 @@ MODES = {"edge": "nearest", "zero": "constant", "periodic": "wrap", "reflect": "
 def by_scipy(module, u):
     step = module.primitive
     fields = u.reshape(*u.shape[:2], -1, *u.shape[-step.layout.dimensions :]).numpy()
-    kernels = np.tensordot(module.weight.detach().flatten(2).numpy(), step.basis, 1)
+    coefficients = module.weight.detach().flatten(2).numpy()[:, :, step.ties]
+    kernels = np.einsum("oijk,jfn,kf...->oifn...", coefficients, step.along, step.basis)
     out = np.zeros((len(u), len(kernels), *fields.shape[2:]))
     for b, o, i, f, n in itertools.product(range(len(u)), *map(range, kernels.shape[:4])):
         field = fields[b, i if step.out_channels else o, step.sources[f][n]]
@@ -37,9 +38,12 @@ def test_any_layout_matches_scipy(fibre_shape, extents, boundary, outputs):
     fibres = layout.fibres or 1
     # Irregular neighbours, some of them repeated, and a first fibre that reaches less far than the others.
     sources = tuple(tuple(row) for row in random.integers(0, fibres, (fibres, 2)).tolist())
-    basis = random.normal(size=(3, fibres, 2, *[5] * n))
+    along, basis = random.normal(size=(2, fibres, 2)), random.normal(size=(3, fibres, *[5] * n))
+    ties = np.array([[0, 1, 2], [2, 1, 1]])
     basis[:, 0, ..., [0, -1]] = 0
-    module = Convolve(ir.Convolve(2, outputs, True, layout, boundary, (3,), sources, basis)).double()
+    module = Convolve(
+        ir.Convolve(2, outputs, True, layout, boundary, (3,), sources, ties, along, basis)
+    ).double()
     u = torch.randn(2, 2, *fibre_shape, *extents, dtype=torch.float64)
     assert_close(module(u), by_scipy(module, u))
     assert torch.autograd.gradcheck(
@@ -55,6 +59,15 @@ def test_under_translations_it_is_torchs_convolution(outputs):
     u = torch.randn(2, 2, 7, 6, dtype=torch.float64)
     weight, bias = layer.convolve.weight, layer.convolve.bias
     assert_close(layer(u), torch.conv2d(u, weight, bias, padding=1, groups=1 if outputs else 2))
+
+
+@pytest.mark.parametrize(("group", "space"), [("SIM(2)", "principal"), ("SE(3)", "M3(orientations = 162)")])
+def test_the_default_size_suits_large_fibres_and_keeps_constants_constant(group, space):
+    layer = layer_of("convolve()", space, group, channels=1, dtype=torch.float32)
+    layout = layer.program.layout
+    out = layer(torch.ones(1, 1, *layout.fibre_shape, *[3] * layout.dimensions)).flatten(-layout.dimensions)
+    assert out.any()
+    assert_close(out, out[..., :1].expand_as(out))
 
 
 def test_the_state_is_the_weight_and_the_bias():
