@@ -30,7 +30,7 @@ HEADERS = {
     "family": families.HEADER,
 }
 # Seconds for the checks, and again for compiling.
-LIMIT = 170
+LIMIT = 220
 FEW_THREADS = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 

@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=30, help="default: %(default)s")
     parser.add_argument("--seeds", type=int, default=3, help="how many (default: %(default)s)")
     parser.add_argument(
-        "--rates", type=float, nargs="+", default=[0.003, 0.01, 0.03], help="default: %(default)s"
+        "--rates", type=float, nargs="+", default=[0.003, 0.01, 0.03, 0.1], help="default: %(default)s"
     )
     add_device_option(parser)
     options = parser.parse_args()

@@ -82,6 +82,17 @@ def test_backward_runs_on_autograds_thread_and_nothing_waits_for_the_device(load
     assert_matches_the_cpu(found, layer, u, grad)
 
 
+def test_the_steps_that_torch_runs_and_the_measurement():
+    body = "cake_lift(); convolve(3, 4); pool(max); convolve(5); resample(size = [9, 11]); project(mean); lift(3)"
+    layer = layer_of(body).cuda()
+    u = torch.randn(2, 2, 21, 24, dtype=torch.float64, device="cuda")
+    grad = torch.randn_like(layer(u))
+    assert_matches_the_cpu(results(layer, u, grad), layer, u, grad)
+    m2 = pdelang.builtin("m2")
+    model = torch.nn.Sequential(m2.Lift(2, 4), m2.CDE(4, 4), m2.Project(4)).cuda()
+    assert pdelang.equivariance_error(model, torch.randn(1, 2, 48, 56, device="cuda")).exact <= 1e-5
+
+
 @pytest.mark.parametrize(
     "shape", [(1, 1, 8, 16400, 16400), (65, 1, 8, 2048, 2048)], ids=["in a channel", "in a batch"]
 )

@@ -77,6 +77,20 @@ def test_gradcheck(term, backend):
         assert torch.autograd.gradcheck(apply, (u, layer.p), fast_mode=True, nondet_tol=1e-12)
 
 
+@pytest.mark.parametrize("term", ["convection", "dilation", "soft"])
+def test_more_threads_than_channels(term, interpreter):
+    case = Case(term, 2, 4, "reflect", 3)
+    layer = case.layer()
+    u, grad = torch.randn(2, *case.shape((70, 131)), dtype=torch.float64)
+    expected = interpreter.run(layer, u, grad)
+    torch.set_num_threads(7)
+    try:
+        out = layer(u.requires_grad_())
+        close([out, *torch.autograd.grad(out, [u, layer.p], grad)], expected, 1e-11)
+    finally:
+        torch.set_num_threads(1)
+
+
 SPLIT = (
     "vector c = invariant; param a = uniform(0.6, 1); metric G = diagonal(a, 2*a, 1); metric H = diagonal; "
     "window 3; time 2; steps 3; "

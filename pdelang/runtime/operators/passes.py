@@ -52,10 +52,12 @@ class CpuPass(Pass):
     def __init__(self, operator: Operator[Evolve], plan: EvolvePlan, inputs: Sequence[Tensor]) -> None:
         super().__init__(operator, plan, inputs)
         self.threads = torch.get_num_threads()
+        self.parts = max(1, self.threads // max(self.count, 1))
         self.scratch = self.u.new_empty(self.threads * plan.scratch_elements)
 
     def partials(self) -> Tensor:
-        return self.u.new_empty((self.channels, self.images, len(self.plan.columns)), dtype=torch.float64)
+        shape = self.channels, self.parts * self.images, len(self.plan.columns)
+        return self.u.new_empty(shape, dtype=torch.float64)
 
     def forward(self, term: StencilPlan, u: Tensor, out: Tensor, winners: Tensor | None) -> None:
         self._launch(f"{term.name}_forward", tiling.count_tiles(self.extents, term.box.tile), u, out, winners)
@@ -68,7 +70,11 @@ class CpuPass(Pass):
         grad_u: Tensor | None,
         partials: Tensor | None,
     ) -> None:
-        self._launch(f"{term.name}_backward", 1, saved, grad, grad_u, partials)
+        copies = fresh(grad, (self.parts, *grad.shape)) if grad_u is not None and self.parts > 1 else None
+        filled = grad_u if copies is None else copies
+        self._launch(f"{term.name}_backward", self.parts, saved, grad, filled, partials, self.parts)
+        if copies is not None:
+            torch.sum(copies, 0, out=grad_u)
 
     def _launch(self, kernel: str, tasks: int, *arguments: Argument) -> None:
         self.launch(kernel, self.count * tasks, *self.field, *arguments, self.scratch, workers=self.threads)
