@@ -83,8 +83,8 @@ def test_backward_runs_on_autograds_thread_and_nothing_waits_for_the_device(load
 
 
 def test_the_steps_that_torch_runs_and_the_measurement():
-    body = "cake_lift(); convolve(3, 4); pool(max); convolve(5); resample(size = [9, 11]); project(mean); lift(3)"
-    layer = layer_of(body).cuda()
+    body = "cake_lift(); convolve(3, 4); pool(max); convolve(5); resample(size = [9, 11]); project(mean)"
+    layer = layer_of(f"{body}; lift(3)").cuda()
     u = torch.randn(2, 2, 21, 24, dtype=torch.float64, device="cuda")
     grad = torch.randn_like(layer(u))
     assert_matches_the_cpu(results(layer, u, grad), layer, u, grad)
