@@ -71,7 +71,7 @@ class Job:
         return passed, output
 
 
-class Session:
+class Runner:
     """Runs each job in its own process, and remembers the ones that fail."""
 
     def __init__(self, log: TextIO, dry: bool) -> None:
@@ -169,15 +169,15 @@ def main() -> int:
         cases += [["family", *case, peer] for case in itertools.product(options.families, families.PASSES)]
     sections = [heading(options.commit, options.dry_run)]
     with (options.out / "gpu.log").open("a", encoding="utf-8") as log:
-        session = Session(log, options.dry_run)
-        checks = [session.checks(options.parts)] if {"tests", "sanitizers"} & set(options.parts) else []
-        for section in itertools.chain(checks, session.tables(cases)):
+        runner = Runner(log, options.dry_run)
+        checks = [runner.checks(options.parts)] if {"tests", "sanitizers"} & set(options.parts) else []
+        for section in itertools.chain(checks, runner.tables(cases)):
             sections.append(section)
             (options.out / "gpu.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
     print("\n" + "\n\n".join(sections))
-    if session.failed:
-        print(f"\nFailed: {', '.join(session.failed)}. See {options.out / 'gpu.log'}.", file=sys.stderr)
-    return bool(session.failed)
+    if runner.failed:
+        print(f"\nFailed: {', '.join(runner.failed)}. See {options.out / 'gpu.log'}.", file=sys.stderr)
+    return bool(runner.failed)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def draw_sample(random: np.random.Generator) -> Sample:
 
 def main() -> None:
     options = options_parser(__doc__, "demo", steps=150).parse_args()
-    random = np.random.default_rng(options.seed)
+    random = np.random.default_rng(abs(options.seed))
     samples = [draw_sample(random) for _ in range(10)]
     run(options, samples[:8], samples[8:])
 

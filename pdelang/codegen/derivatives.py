@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from pdelang.expression import Call, Entry, Expression, Input, Number, call
+from pdelang.expression import Call, Entry, Expression, Input, Number, call, functions
 
 ZERO, HALF, ONE, MINUS_ONE = Number(0.0), Number(0.5), Number(1.0), Number(-1.0)
+_SINGULAR = ("div", "exp", "log", "mul", "pow", "sqrt")
 
 
 def derivative(expression: Expression, variable: Entry | Input) -> Expression:
@@ -16,7 +17,11 @@ def derivative(expression: Expression, variable: Entry | Input) -> Expression:
         return ZERO if unchanging else call("if_less", *expression.arguments[:2], *slopes[2:])
     total: Expression = ZERO
     for partial, slope in zip(_partials(expression), slopes, strict=True):
-        total = _sum(total, _product(partial, slope))
+        term = _product(partial, slope)
+        if expression.function in _SINGULAR and term != ZERO and "if_less" in functions(slope):
+            # What a max or a min has masked stays masked, even by an infinite factor.
+            term = call("if_less", ZERO, call("abs", slope), term, slope)
+        total = _sum(total, term)
     return total
 
 

@@ -90,6 +90,9 @@ def _in_space(step: checked.Lifting | checked.Convolution) -> _Factor:
     # A tapered kernel is zero from (size + 1)/2 on, so the samples at that radius are left out.
     radius = (size + 1) / 2 * (1 - 2 * SLACK) if tapered else size / 2
     extents = tuple(2 * reach + 1 for reach in grid.reach(radius))
+    if size > 1 and max(extents) == 1:
+        message = "at this spacing the kernel covers a single sample, so it would see no neighbour"
+        raise SpecError(message, step.node.span, ("the size is in the units of `spacing`: use a larger one",))
     # The stabiliser turns this many of the frame's first axes, so only the distance within them counts.
     fixed = space.group.linear_generators[len(space.fibre) :]
     turned = (2 if space.fibre else dimensions) if fixed or (tapered and not space.fibre) else 0

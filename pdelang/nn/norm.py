@@ -10,6 +10,7 @@ from torch.nn.modules import module as module_hooks
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from pdelang import ir
+from pdelang.errors import InputError
 from pdelang.nn.checks import checked_parameter
 from pdelang.runtime import dispatch
 from pdelang.runtime.backends import Engine
@@ -66,6 +67,8 @@ def state_of(norm: nn.Module, channels: int, u: Tensor) -> NormState | None:
 def normalise(name: str, norm: nn.Module, u: Tensor) -> Tensor:
     if (gain := getattr(norm, "weight", None)) is not None:
         checked_parameter(f"{name}.weight", gain, (u.shape[1],), u)
+    if norm.training and u.numel() == u.shape[1]:
+        raise InputError(f"In training, {name} expected several values in each channel, got {list(u.shape)}.")
     large = not torch.compiler.is_compiling() and u.numel() >= SMALLEST_GENERATED
     if large and (state := state_of(norm, u.shape[1], u)):
         if not norm.training:

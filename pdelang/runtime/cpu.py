@@ -44,14 +44,15 @@ class Compiler:
 
 @cache
 def find_compiler() -> Compiler | None:
-    named = shlex.split(os.environ.get("CXX", ""))
-    processor = shlex.split(os.environ.get("PDELANG_CPU_FLAGS", "-march=native"))
+    named, chosen = _words("CXX"), _words("PDELANG_CPU_FLAGS")
     for program in [named] if named else [["c++"], ["g++"], ["clang++"]]:
         if shutil.which(program[0]):
-            command = (*program, *_FLAGS, *processor)
+            command = (*program, *_FLAGS, *(chosen or ["-march=native"]))
             probe = _run([*command, "-x", "c++", "-dM", "-E", os.devnull])
             if probe.returncode == 0:
                 return Compiler(command, "\n".join(sorted(probe.stdout.splitlines())))
+            if chosen:
+                raise BackendError(f"{program[0]} refuses PDELANG_CPU_FLAGS:\n{probe.stderr}")
     return None
 
 
@@ -90,6 +91,13 @@ def team_runner() -> int:
 
     runner = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     return (runner and ctypes.cast(runner, ctypes.c_void_p).value) or 0
+
+
+def _words(variable: str) -> list[str]:
+    try:
+        return shlex.split(os.environ.get(variable, ""))
+    except ValueError as error:
+        raise BackendError(f"Cannot split {variable} into words: {error}.") from error
 
 
 def _run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:

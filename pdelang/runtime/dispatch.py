@@ -22,6 +22,7 @@ from pdelang.runtime.operators.evolve import EvolveOperator
 from pdelang.runtime.operators.mix import MixBatchNorm, MixOperator
 from pdelang.runtime.operators.norm import TrainingBatchNorm
 from pdelang.runtime.operators.pointwise import PointwiseOperator, ProjectOperator
+from pdelang.runtime.shapes import check_shapes
 
 _OPERATORS: dict[type, type[Operator[Any]]] = {
     Evolve: EvolveOperator,
@@ -34,6 +35,7 @@ KERNEL_DTYPES = (torch.float32, torch.float64)
 
 def run(primitive: Generated, description: str, inputs: Sequence[Tensor]) -> Tensor:
     """`description` is the primitive's. `inputs` are its fields and then its parameters."""
+    check_shapes(primitive, inputs)
     u = inputs[0]
     if choice.reference or not (u.is_cpu or u.is_cuda):
         return reference.interpret(primitive, inputs)
@@ -52,6 +54,7 @@ def run_mix_batchnorm(
 ) -> Tensor:
     mix = _operator(description, engine, u.dtype)
     assert isinstance(mix, MixOperator)
+    check_shapes(mix.primitive, (u, weight))
     return _apply(MixBatchNorm(mix, norm), (u, weight, norm.weight, norm.bias))
 
 
@@ -62,16 +65,16 @@ def run_batchnorm(engine: Engine, norm: _BatchNorm, u: Tensor) -> Tensor:
 
 def eager_engine(inputs: Sequence[Tensor]) -> Engine | None:
     """The engine that may be handed these tensors' pointers, if any."""
-    if choice.reference or _is_traced(inputs):
-        return None
-    # Each of these follows torch's own operations, and would miss what a kernel does.
-    if (
+    return None if choice.reference or _is_traced(inputs) or _is_followed() else engine_for(inputs[0])
+
+
+def _is_followed() -> bool:
+    """Whether something follows torch's own operations, and would miss what a kernel does."""
+    return (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or torch._C._is_tracing()
-    ):
-        return None
-    return engine_for(inputs[0])
+    )
 
 
 def _is_traced(inputs: Sequence[Tensor]) -> bool:
@@ -92,7 +95,8 @@ def _pointwise_operator(engine: Engine, dtype: torch.dtype, primitive: Pointwise
 
 
 def _contiguous(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [tensor.contiguous() for tensor in tensors]
+    """Tensors whose memory holds their values in order. torch can keep a sign, or all zeros, as a flag."""
+    return [(one.clone() if one._is_zerotensor() or one.is_neg() else one).contiguous() for one in tensors]
 
 
 def _apply(operator: Differentiable, inputs: Sequence[Tensor]) -> Tensor:
@@ -114,15 +118,20 @@ class _Kernels(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        needs, saved = ctx.needs_input_grad[1:], _contiguous(ctx.saved_tensors)
+        needs, saved = ctx.needs_input_grad[1:], ctx.saved_tensors
         inputs, kept = saved[: len(needs)], saved[len(needs) :]
-        if not torch.is_grad_enabled():
-            return None, *ctx.operator.backward(grad.contiguous(), inputs, kept, needs)
-        # The gradient will itself be differentiated. Views keep apart inputs that depend on each other.
-        inputs = [tensor.view_as(tensor) for tensor in inputs]
+        grad, again = grad.to_dense() if grad.is_sparse else grad, torch.is_grad_enabled()
+        if not again and not _is_followed() and torch._C._has_storage(grad):
+            return None, *ctx.operator.backward(
+                *_contiguous([grad]), _contiguous(inputs), _contiguous(kept), needs
+            )
+        # The gradient is batched, or will itself be differentiated.
+        with torch.enable_grad():
+            # Views keep apart inputs that depend on each other.
+            inputs = [tensor.view_as(tensor) for tensor in inputs]
+            result = ctx.operator.interpret(inputs)
         wanted = [tensor for tensor, needed in zip(inputs, needs, strict=True) if needed]
-        result = ctx.operator.interpret(inputs)
-        found = iter(torch.autograd.grad(result, wanted, grad, create_graph=True, materialize_grads=True))
+        found = iter(torch.autograd.grad(result, wanted, grad, create_graph=again, materialize_grads=True))
         return None, *(next(found) if needed else None for needed in needs)
 
 
@@ -131,6 +140,7 @@ def _traced_operator(description: str, inputs: Sequence[Tensor]) -> Operator[Any
     kinds = {(tensor.dtype, tensor.device) for tensor in inputs}
     if len(kinds) > 1 or inputs[0].dtype not in KERNEL_DTYPES:
         raise InputError(f"Expected float32 or float64 tensors of one dtype on one device, got {kinds}.")
+    check_shapes(parse(description), inputs)
     engine = engine_for(inputs[0])
     if engine is None:
         raise BackendError(f"A traced layer needs generated kernels on {inputs[0].device}. {cpu.REMEDY}")
@@ -152,7 +162,7 @@ def _backward(
     description: str, grad: Tensor, inputs: list[Tensor], kept: list[Tensor], needs: list[bool]
 ) -> list[Tensor]:
     operator = _traced_operator(description, inputs)
-    found = operator.backward(grad.contiguous(), _contiguous(inputs), _contiguous(kept), needs)
+    found = operator.backward(_contiguous([grad])[0], _contiguous(inputs), _contiguous(kept), needs)
     return [
         gradient for gradient, needed in zip(found, needs, strict=True) if needed and gradient is not None
     ]

@@ -140,6 +140,7 @@ def test_project_gives_ties_to_the_lowest_index_and_passes_nan_on(reduction, bac
 
 
 POINTWISE = {
+    "sqrt(max(u, 0)) + max(u, 0)^(a - 1)": lambda u, a: u.relu().sqrt() + u.relu() ** (a - 1),
     "max(u, 0) + a*min(u, 0)": lambda u, a: u.relu() + a * u.clamp(max=0),
     "tanh(a*u) * sin(u) - cos(u)/(2 + exp(-u))": lambda u, a: (
         (a * u).tanh() * u.sin() - u.cos() / (2 + (-u).exp())

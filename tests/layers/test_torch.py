@@ -136,6 +136,38 @@ def test_second_and_forward_derivatives_are_right():
     assert torch.autograd.gradcheck(apply, (u, layer.c, layer.G), check_forward_ad=True, **options)
 
 
+def test_gradients_that_are_not_plain_tensors(layer, u):
+    layer.eval(), u.requires_grad_()
+    # sgn passes on a tensor of zeros that has no memory.
+    assert not torch.autograd.grad(layer(u).sgn().sum(), u)[0].any()
+    out = layer(u)
+    grads = torch.randn(2, *out.shape, device=DEVICE)
+    expected = torch.stack([torch.autograd.grad(out, u, grad, retain_graph=True)[0] for grad in grads])
+    assert_close(torch.autograd.grad(out, u, grads, retain_graph=True, is_grads_batched=True)[0], expected)
+    assert_close(torch.autograd.grad(out, u, torch._neg_view(grads[0]), retain_graph=True)[0], -expected[0])
+    with torch.autograd.forward_ad.dual_level():
+        (dual,) = torch.autograd.grad(out, u, torch.autograd.forward_ad.make_dual(*grads))
+        assert_close(torch.stack(list(torch.autograd.forward_ad.unpack_dual(dual))), expected)
+
+
+def test_a_shape_that_changes_inside_a_layer_never_reaches_a_kernel(layer, u):
+    skip = layer_of("let v = u; pool(max); resample(); u = u + v", "R2", dtype=torch.float32)
+    assert skip(u[:, :, 0], size=(9, 12)).shape == (2, 2, 9, 12)
+    with pytest.raises(pdelang.InputError, match=r"u = u \+ v: expected each field to be \[2, 2, 30, 30\]"):
+        skip(u[:, :, 0], size=(30, 30))
+    with pytest.raises(pdelang.InputError, match=r"expected 2 channels, got \[2, 1, 8"):
+        layer.mix(u[:, :1])
+    hooked = layer_of("mix(2); project(max)", dtype=torch.float32).to(DEVICE)
+    hooked.mix.register_forward_hook(lambda module, inputs, output: output[:, :, :3])
+    with pytest.raises(pdelang.InputError, match=r"the fibres \[8\].* got \[2, 2, 3"):
+        hooked(u)
+
+
+def test_a_kernel_that_the_spacing_shrinks_to_one_sample_is_refused():
+    with pytest.raises(pdelang.SpecError, match="covers a single sample"):
+        layer_of("spacing 5; lift(2, size = 7)")
+
+
 def test_torch_func(layer, u):
     layer.eval()
     (expected,) = torch.autograd.grad(layer(u.requires_grad_()).square().sum(), u)

@@ -1,0 +1,46 @@
+"""The last check before a kernel is handed a pointer.
+
+A layer checks its own input, but a hook, a resampled field or an exported graph can bring any shape here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from pdelang.codegen.render import Generated
+from pdelang.errors import InputError
+from pdelang.ir import Mix, Pointwise
+
+
+def check_shapes(primitive: Generated, inputs: Sequence[Tensor]) -> None:
+    """`inputs` are the primitive's fields and then its parameters."""
+    u = inputs[0]
+    fields = primitive.fields if isinstance(primitive, Pointwise) else 1
+    if u.dim() < 3:
+        raise _misfit(primitive, "at least 3 axes", u)
+    if isinstance(primitive, Mix):
+        if u.shape[1] != primitive.in_channels:
+            raise _misfit(primitive, f"{primitive.in_channels} channels", u)
+        return
+    for parameter in inputs[fields:]:
+        if parameter.shape[0] != u.shape[1]:
+            raise _misfit(primitive, f"{parameter.shape[0]} channels", u)
+    if isinstance(primitive, Pointwise):
+        for field in inputs[1:fields]:
+            if field.shape != u.shape or field.dtype != u.dtype or field.device != u.device:
+                raise _misfit(
+                    primitive, f"each field to be {list(u.shape)}, {u.dtype}, like the first", field
+                )
+    elif u.shape[2 : -primitive.layout.dimensions] != primitive.layout.fibre_shape or (
+        u.dim() < 2 + primitive.layout.dimensions
+    ):
+        layout = primitive.layout
+        raise _misfit(
+            primitive, f"the fibres {list(layout.fibre_shape)} and {layout.dimensions} spatial axes", u
+        )
+
+
+def _misfit(primitive: Generated, expected: str, actual: Tensor) -> InputError:
+    return InputError(f"{primitive.origin}: expected {expected}, got {list(actual.shape)}, {actual.dtype}.")
