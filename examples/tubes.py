@@ -35,7 +35,6 @@ def tube_network(orientations: int, width: int = 4) -> nn.Module:
         m3.CDE(width, width, **grid),
         m3.CDE(width, width, **grid),
         m3.Project(width, **grid),
-        nn.BatchNorm3d(width),
         nn.Conv3d(width, 1, 1),
     )
 
