@@ -15,6 +15,7 @@ import digit_step
 import numpy as np
 import torch
 from cpu import output
+from families import PASSES
 from timing import both_ways, forward, markdown, milliseconds
 from torch import Tensor, nn
 
@@ -22,7 +23,6 @@ import pdelang
 from pdelang import ir
 
 SECONDS = 0.5
-PASSES = ("forward", "forward + backward")
 
 
 class Setting(NamedTuple):

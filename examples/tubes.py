@@ -7,6 +7,7 @@ import argparse
 import torch
 from devices import add_device_option, chosen_device
 from torch import Tensor, nn
+from vessel_network import dice
 
 import pdelang
 
@@ -37,10 +38,6 @@ def tube_network(orientations: int, width: int = 4) -> nn.Module:
         m3.Project(width, **grid),
         nn.Conv3d(width, 1, 1),
     )
-
-
-def dice(found: Tensor, truth: Tensor) -> Tensor:
-    return 2 * (found * truth).sum() / (found.sum() + truth.sum())
 
 
 def train(network: nn.Module, steps: int, generator: torch.Generator, device: torch.device) -> None:

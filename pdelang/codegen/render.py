@@ -72,7 +72,6 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         Input=Input,
         STRIP_POINTS=tiling.STRIP_POINTS,
-        STRIP_WARPS=tiling.STRIP_WARPS,
         THREADS=THREADS,
         WIDE_THREADS=WIDE_THREADS,
         product=math.prod,

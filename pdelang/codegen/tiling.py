@@ -12,7 +12,6 @@ Triple: TypeAlias = tuple[int, int, int]
 
 WARP = 32
 STRIP_POINTS = 8
-STRIP_WARPS = 8
 
 # The widest vector and the tallest register block of any CPU, so that one source serves them all.
 _CPU_LANES, _CPU_ROWS = 16, 8

@@ -43,7 +43,7 @@ def run(primitive: Generated, description: str, inputs: Sequence[Tensor]) -> Ten
         needs = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]
         traced: Tensor = _forward(description, list(inputs), needs)[0]
         return traced
-    engine = eager_engine(inputs)
+    engine = None if _is_followed() else engine_for(u)
     if engine is None:
         return reference.interpret(primitive, inputs)
     return _apply(_operator(description, engine, u.dtype), inputs)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pdelang.codegen import tiling
+from pdelang.codegen.dialect import THREADS
 from pdelang.codegen.plans import EvolvePlan, StencilPlan
 from pdelang.ir import Evolve
 from pdelang.runtime.memory import fresh
@@ -84,7 +85,7 @@ class CudaPass(Pass):
     def __init__(self, operator: Operator[Evolve], plan: EvolvePlan, inputs: Sequence[Tensor]) -> None:
         super().__init__(operator, plan, inputs)
         strips = tiling.count_tiles(self.extents, tiling.cuda_strip(self.layout.dimensions))
-        self.strip_blocks = -(-strips * (self.layout.fibres or 1) // tiling.STRIP_WARPS)
+        self.strip_blocks = -(-strips * (self.layout.fibres or 1) // (THREADS // tiling.WARP))
 
     def partials(self) -> Tensor:
         blocks = {
