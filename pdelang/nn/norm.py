@@ -67,7 +67,7 @@ def state_of(norm: nn.Module, channels: int, u: Tensor) -> NormState | None:
 def normalise(name: str, norm: nn.Module, u: Tensor) -> Tensor:
     if (gain := getattr(norm, "weight", None)) is not None:
         checked_parameter(f"{name}.weight", gain, (u.shape[1],), u)
-    if norm.training and u.numel() == u.shape[1]:
+    if type(norm) in _NORMS.values() and norm.training and u.numel() == u.shape[1]:
         raise InputError(f"In training, {name} expected several values in each channel, got {list(u.shape)}.")
     large = not torch.compiler.is_compiling() and u.numel() >= SMALLEST_GENERATED
     if large and (state := state_of(norm, u.shape[1], u)):

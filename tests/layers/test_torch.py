@@ -168,6 +168,14 @@ def test_a_kernel_that_the_spacing_shrinks_to_one_sample_is_refused():
         layer_of("spacing 5; lift(2, size = 7)")
 
 
+def test_only_a_stock_batchnorm_needs_several_values():
+    layer, u = layer_of("batchnorm()", "R2"), torch.ones(1, 2, 1, 1, dtype=torch.float64)
+    with pytest.raises(pdelang.InputError, match="several values"):
+        layer(u)
+    layer.batchnorm = torch.nn.Identity()
+    assert torch.equal(layer(u), u)
+
+
 def test_torch_func(layer, u):
     layer.eval()
     (expected,) = torch.autograd.grad(layer(u.requires_grad_()).square().sum(), u)
