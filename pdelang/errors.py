@@ -51,3 +51,11 @@ class SpecError(Error):
 
 class EquivarianceError(SpecError):
     """A layer does not commute with its group, or could not be proved to."""
+
+
+class UnusedError(SpecError):
+    """Nothing uses a declaration or a result, or there is nothing to use."""
+
+
+class TimeLimitError(SpecError):
+    """A check took too long."""

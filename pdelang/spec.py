@@ -3,46 +3,35 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import numbers
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from pdelang import ir
-from pdelang.analysis import checked
-from pdelang.analysis.layers import Template, check_layer, read_file
-from pdelang.analysis.limits import depth_guard
-from pdelang.errors import InputError, SpecError
-from pdelang.grammar.parser import MAX_CHARACTERS, parse, parse_expression
+from pdelang import builds, ir
+from pdelang.analysis.layers import Template
+from pdelang.errors import InputError, SpecError, UnusedError
+from pdelang.grammar.parser import MAX_CHARACTERS
 from pdelang.grammar.source import Source
 from pdelang.grammar.spelling import listing, suggestion
-from pdelang.lowering.layers import Findings, lower
 from pdelang.lowering.report import report
 
 if TYPE_CHECKING:
     from pdelang.nn import Layer
 
 
-@dataclass(frozen=True)
-class _Build:
-    layer: checked.Layer
-    program: ir.Program
-    findings: Findings
-
-
 class LayerFactory:
     """A layer of a spec. Calling it with the layer's arguments gives a `torch.nn.Module`."""
 
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: Template, recipe: builds.Recipe) -> None:
         self._template = template
+        self._recipe = recipe
         self.name = template.layer.name.text
         parameters = template.layer.parameters
         self.arguments = tuple(parameter.name.text for parameter in parameters)
@@ -58,7 +47,7 @@ class LayerFactory:
         build = self._build(args, kwargs, complete=True)
         for caution in build.findings.cautions:
             warnings.warn(caution.span.render(caution.message), stacklevel=2)
-        return Layer(build.program)
+        return Layer(build.program, build.recipe)
 
     def lower(self, /, *args: object, **kwargs: object) -> ir.Program:
         """The layer's program, checked and proved for these arguments."""
@@ -73,7 +62,9 @@ class LayerFactory:
         build = self._build((), overrides, complete=False)
         return report(self.signature, build.layer, build.program, build.findings)
 
-    def _build(self, args: tuple[object, ...], kwargs: Mapping[str, object], *, complete: bool) -> _Build:
+    def _build(
+        self, args: tuple[object, ...], kwargs: Mapping[str, object], *, complete: bool
+    ) -> builds.Build:
         if len(args) > len(self.arguments):
             raise self._refusal(f"takes at most {len(self.arguments)} argument(s), not {len(args)}")
         given = dict(zip(self.arguments, args, strict=False))
@@ -86,9 +77,8 @@ class LayerFactory:
         required = (p.name.text for p in self._template.layer.parameters if not p.default)
         if complete and (missing := [name for name in required if name not in given]):
             raise self._refusal(f"is missing {listing(missing)}")
-        return _build(
-            self._template, tuple((name, self._as_text(name, given[name])) for name in sorted(given))
-        )
+        arguments = tuple((name, self._as_text(name, given[name])) for name in sorted(given))
+        return builds.build(self._recipe._replace(arguments=arguments))
 
     def _as_text(self, name: str, value: object, depth: int = 0) -> str:
         """A Python value as an expression of the language."""
@@ -117,30 +107,20 @@ class LayerFactory:
         return SpecError(f"`{self.name}` {message}", self._template.layer.name.span, notes)
 
 
-@functools.lru_cache(maxsize=128)
-def _build(template: Template, arguments: tuple[tuple[str, str], ...]) -> _Build:
-    given = {name: parse_expression(text, f"<argument {name}>") for name, text in arguments}
-    with depth_guard(template.layer.name):
-        layer = check_layer(template, given)
-        return _Build(layer, *lower(layer))
-
-
 class Spec:
     """A checked spec. Each layer is an attribute, and an entry of `layers`."""
 
     def __init__(self, text: str, file: str = "<string>") -> None:
         layers: dict[str, LayerFactory] = {}
-        for template in read_file(parse(text, file)):
+        for template in builds.templates(text, file).values():
             name = template.layer.name
-            if name.text in layers:
-                raise SpecError(f"there is already a layer called `{name.text}`", name.span)
             if name.text.startswith("_") or hasattr(Spec, name.text):
                 message = f"`{name.text}` cannot name a layer: that attribute of a spec is reserved"
                 raise SpecError(message, name.span, ("choose another name, without a leading underscore",))
-            layers[name.text] = LayerFactory(template)
+            layers[name.text] = LayerFactory(template, builds.Recipe(text, file, name.text))
             layers[name.text].example()
         if not layers:
-            raise SpecError("the spec defines no layer", Source(text, file).span(0, 1))
+            raise UnusedError("the spec defines no layer", Source(text, file).span(0, 1))
         self._file = file
         self._layers = layers
 
@@ -175,14 +155,17 @@ def loads(text: str) -> Spec:
 
 def load(path: str | os.PathLike[str]) -> Spec:
     """Check and prove the spec in a UTF-8 file."""
+    return Spec(read_text(path), os.fspath(path))
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_CHARACTERS + 1)
+            return file.read(MAX_CHARACTERS + 1)
     except UnicodeDecodeError:
         raise InputError(f"cannot read {path}: it is not UTF-8 text; save it as UTF-8") from None
     except (OSError, TypeError, ValueError) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    return Spec(text, os.fspath(path))
 
 
 def builtin(name: str) -> Spec:

@@ -1,9 +1,12 @@
 """Bounds on a spec, far above real use. They keep every check and every refusal quick."""
 
 import contextlib
+import ctypes
+import threading
+import time
 from collections.abc import Iterator
 
-from pdelang.errors import SpecError
+from pdelang.errors import Span, SpecError, TimeLimitError
 from pdelang.grammar import syntax
 
 MAX_NAMES = 1000
@@ -28,6 +31,8 @@ MAX_ROUNDS = 1000
 MAX_BASIS = 2**24
 # Times and spacings lie between this and its reciprocal, so that their squares fit float32.
 MAX_SCALE = 1e12
+# Of one layer's proof, both by the clock and in processor time.
+MAX_SECONDS = 30.0
 
 
 @contextlib.contextmanager
@@ -37,3 +42,36 @@ def depth_guard(place: syntax.Node) -> Iterator[None]:
         yield
     except RecursionError:
         raise SpecError("the definitions here nest more deeply than the limit", place.span) from None
+
+
+class _Overdue(BaseException):
+    """Like KeyboardInterrupt, it passes the handlers inside sympy."""
+
+
+@contextlib.contextmanager
+def time_limit(place: Span, subject: str) -> Iterator[None]:
+    """Interrupts the block from another thread: sympy has no time-outs, and signals need the main thread."""
+    checker, start = ctypes.c_ulong(threading.get_ident()), time.process_time()
+    finished, deciding = threading.Event(), threading.Lock()
+
+    def watch() -> None:
+        pause = MAX_SECONDS
+        while not finished.wait(pause):
+            pause = MAX_SECONDS / 10
+            with deciding:
+                if not finished.is_set() and time.process_time() - start >= MAX_SECONDS:
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(checker, ctypes.py_object(_Overdue))
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    try:
+        watcher.start()
+        try:
+            yield
+        finally:
+            with deciding:
+                finished.set()
+            watcher.join()
+    except _Overdue:
+        finished.set()
+        message = f"checking {subject} takes longer than the limit of {MAX_SECONDS:g} seconds"
+        raise TimeLimitError(message, place, ("simplify its expressions, or split it up",)) from None

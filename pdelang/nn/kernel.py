@@ -31,8 +31,7 @@ class TrainedKernel(nn.Module):
         self.bias = nn.Parameter(torch.empty(weight_shape[0])) if bias else None
         self._arrays = arrays
         for name, array in self._arrays.items():
-            derived = self.weight.new_tensor(array, dtype=torch.long if array.dtype == np.int64 else None)
-            self.register_buffer(name, derived, persistent=False)
+            self.register_buffer(name, _derived(array, self.weight), persistent=False)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -44,5 +43,10 @@ class TrainedKernel(nn.Module):
         super()._apply(fn, recurse)
         # Made afresh, or .double() would keep float32's rounding and to_empty() nothing at all.
         for name, array in self._arrays.items():
-            setattr(self, name, self.get_buffer(name).new_tensor(array))
+            setattr(self, name, _derived(array, self.weight))
         return self
+
+
+def _derived(array: NDArray[np.float64] | NDArray[np.int64], weight: Tensor) -> Tensor:
+    real = torch.promote_types(weight.dtype, torch.float32)
+    return weight.new_tensor(array, dtype=torch.long if array.dtype == np.int64 else real)

@@ -1,4 +1,8 @@
-"""Primitives as JSON, so that a traced or exported graph carries its own kernels."""
+"""Primitives as JSON, so that a traced or exported graph carries its own kernels.
+
+Exported programs keep this text. A field that a class gains needs a default. Any other change to the IR
+needs a new FORMAT, and a translation of the old one in `parse`.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,8 @@ from typing import Any
 
 from pdelang import expression, ir
 from pdelang.codegen.render import Generated
+from pdelang.errors import InputError
+from pdelang.formats import FORMAT, check_format
 
 _CLASSES = {
     name: value
@@ -23,7 +29,7 @@ def describe(primitive: Generated) -> str:
         values = {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
         return {"class": type(node).__name__, **values}
 
-    return json.dumps(primitive, default=as_object, separators=(",", ":"))
+    return f"{FORMAT}:{json.dumps(primitive, default=as_object, separators=(',', ':'))}"
 
 
 @cache
@@ -34,5 +40,10 @@ def parse(description: str) -> Generated:
     def as_node(values: dict[str, Any]) -> Any:
         return _CLASSES[values.pop("class")](**{name: frozen(value) for name, value in values.items()})
 
-    primitive: Generated = json.loads(description, object_hook=as_node)
+    version, _, text = description.partition(":")
+    check_format(int(version) if version.isdecimal() else None, "This exported program")
+    try:
+        primitive: Generated = json.loads(text, object_hook=as_node)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"This exported program is damaged, or from a later pdelang: {error!r}.") from error
     return primitive

@@ -49,7 +49,7 @@ def test_parameters_have_their_declared_names(layer):
         ((2, 2, 6, 9, 12), torch.float32, DEVICE, r"expected 8 orientations, got 6"),
         ((2, 2, 8, 0, 12), torch.float32, DEVICE, r"expected 1 to \d+ samples .* got 0"),
         ((2, 2, 8, 9, 12), torch.float64, DEVICE, r"of torch.float32.* got torch.float64"),
-        ((2, 2, 8, 9, 12), torch.int64, DEVICE, r"expected torch.float32 or torch.float64, got torch.int64"),
+        ((2, 2, 8, 9, 12), torch.int64, DEVICE, r"float32 or float64, got torch.int64"),
         ((2, 2, 8, 9, 12), torch.float32, "meta", rf"on {DEVICE}.* got meta"),
     ],
 )

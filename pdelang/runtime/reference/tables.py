@@ -21,6 +21,7 @@ from pdelang.ir import (
     Stencil,
 )
 from pdelang.runtime.reference.expressions import evaluate
+from pdelang.runtime.reference.precision import float64_device
 
 
 class Table(NamedTuple):
@@ -35,14 +36,22 @@ class Table(NamedTuple):
 
 
 def build_table(stencil: Stencil, layout: Layout, parameters: Mapping[str, Tensor], u: Tensor) -> Table:
-    like = u.new_zeros((u.shape[1], len(stencil.sources)), dtype=torch.float64)
+    device = float64_device(u.device)
+    like = torch.zeros((u.shape[1], len(stencil.sources)), dtype=torch.float64, device=device)
+    moved = {name: value.to(device) for name, value in parameters.items()}
+    return Table(*(part.to(u.device) for part in _table(stencil, layout, moved, like, u.dtype)))
+
+
+def _table(
+    stencil: Stencil, layout: Layout, parameters: Mapping[str, Tensor], like: Tensor, dtype: torch.dtype
+) -> Table:
     if isinstance(stencil.weights, Radial):
-        weight = _radial(stencil, stencil.weights, parameters, like, u.dtype)
+        weight = _radial(stencil, stencil.weights, parameters, like, dtype)
         sources = like.new_tensor([stencil.sources], dtype=torch.long)
-        return Table(weight.to(u.dtype), sources, sources.new_zeros((1, 1, layout.dimensions)))
+        return Table(weight.to(dtype), sources, sources.new_zeros((1, 1, layout.dimensions)))
     weight, shift = _interpolation(stencil.weights, parameters, like)
     sources = _shifted_fibres(layout, stencil.weights.periodic, shift)
-    return Table(weight.to(u.dtype), sources, shift[..., -layout.dimensions :])
+    return Table(weight.to(dtype), sources, shift[..., -layout.dimensions :])
 
 
 def _shifted_fibres(layout: Layout, periodic: tuple[bool, ...], shift: Tensor) -> Tensor:

@@ -1,0 +1,56 @@
+"""From a spec's text and a layer's arguments to its program. A pickled layer takes this way again."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pdelang import ir
+from pdelang.analysis import checked
+from pdelang.analysis.layers import Template, check_layer, read_file
+from pdelang.analysis.limits import depth_guard, time_limit
+from pdelang.errors import SpecError
+from pdelang.grammar.parser import parse, parse_expression
+from pdelang.grammar.source import Source
+from pdelang.lowering.layers import Findings, lower
+
+
+class Recipe(NamedTuple):
+    """All that defines a layer, in plain values. `arguments` are names and expressions."""
+
+    text: str
+    file: str
+    layer: str
+    arguments: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Build:
+    recipe: Recipe
+    layer: checked.Layer
+    program: ir.Program
+    findings: Findings
+
+
+@functools.lru_cache(maxsize=32)
+def templates(text: str, file: str) -> dict[str, Template]:
+    """The layers of a spec, by name."""
+    items = parse(text, file)
+    found: dict[str, Template] = {}
+    with time_limit(Source(text, file).span(0, 1), "the definitions of this spec"):
+        for template in read_file(items):
+            name = template.layer.name
+            if found.setdefault(name.text, template) is not template:
+                raise SpecError(f"there is already a layer called `{name.text}`", name.span)
+    return found
+
+
+@functools.lru_cache(maxsize=128)
+def build(recipe: Recipe) -> Build:
+    template = templates(recipe.text, recipe.file)[recipe.layer]
+    given = {name: parse_expression(text, f"<argument {name}>") for name, text in recipe.arguments}
+    with depth_guard(template.layer.name):
+        with time_limit(template.layer.name.span, f"the layer `{recipe.layer}`"):
+            layer = check_layer(template, given)
+        return Build(recipe, layer, *lower(layer))

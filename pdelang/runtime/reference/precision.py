@@ -1,0 +1,10 @@
+"""Where float64 work is done."""
+
+from __future__ import annotations
+
+import torch
+
+
+def float64_device(device: torch.device) -> torch.device:
+    """The device itself if it is sure to have float64, and otherwise the CPU. Apple's GPUs have none."""
+    return device if device.type in ("cuda", "meta") else torch.device("cpu")
