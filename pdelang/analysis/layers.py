@@ -15,7 +15,7 @@ from pdelang.analysis.limits import depth_guard
 from pdelang.analysis.scope import Alias, Binding, Scope, Tensor, Variable
 from pdelang.analysis.settings import Settings
 from pdelang.analysis.steps import Flow
-from pdelang.errors import SpecError
+from pdelang.errors import SpecError, UnusedError
 from pdelang.geometry.grids import Grid
 from pdelang.grammar import syntax
 from pdelang.grammar.spelling import listing
@@ -110,7 +110,7 @@ def check_layer(template: Template, given: Mapping[str, syntax.Expression]) -> c
                 checked.Caution(f"the {binding.kind} `{name}` is never used", binding.name.span)
             )
     if start is None:
-        raise SpecError(f"the layer `{layer.name.text}` has no steps", layer.name.span)
+        raise UnusedError(f"the layer `{layer.name.text}` has no steps", layer.name.span)
     grid, flow = start
     scope.check_reserved(settings.grid(layer.name).space)
     _check_results_are_used(flow.steps)
@@ -154,7 +154,7 @@ def _check_results_are_used(steps: list[checked.Step]) -> None:
     needed = {"u"}
     for step in reversed(steps):
         if step.output not in needed:
-            raise SpecError("the result of this step is never used", step.node.span)
+            raise UnusedError("the result of this step is never used", step.node.span)
         needed = (needed - {step.output}) | set(step.inputs)
 
 
@@ -168,7 +168,7 @@ def _parameters(scope: Scope, steps: list[checked.Step]) -> Iterator[ir.Paramete
             message = f"`{word}` cannot name a parameter: that attribute of the layer is reserved for {owner}"
             raise SpecError(message, name.span, ("choose another name, without a leading underscore",))
         if trainable.channels is None:
-            raise SpecError(
+            raise UnusedError(
                 f"`{word}` is trainable, but no step depends on it", name.span, ("use it or remove it",)
             )
         yield ir.Parameter(word, (trainable.channels.count, *trainable.shape), tuple(trainable.ranges))

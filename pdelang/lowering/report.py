@@ -22,7 +22,7 @@ def report(signature: str, layer: checked.Layer, program: ir.Program, findings: 
     sections = {
         "input": [f"{layer.channels} channels on {layer.grid.space}"],
         "examples": [", ".join(f"{name} = {value}" for name, value in layer.examples.items())],
-        "steps": [line for step in layer.steps for line in _describe(step)],
+        "steps": [line for step in layer.steps for line in describe_step(step)],
         "parameters": [f"{name} {list(shape)}" for name, shape in shapes.items()] + [f"{total:,} in all"],
         "proved": [*layer.proved, verdict],
         "kernels": findings.kernels,
@@ -37,7 +37,7 @@ def _section(title: str, entries: Sequence[str]) -> list[str]:
     return [f"  {title if index == 0 else '':<12}{entry}" for index, entry in enumerate(entries)]
 
 
-def _describe(step: checked.Step) -> Iterator[str]:
+def describe_step(step: checked.Step) -> Iterator[str]:
     yield step.node.text
     if isinstance(step.operation, checked.Evolution):
         formula = " ".join(term.formula for term in step.operation.terms).removeprefix("+ ")

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from pdelang import ir
 from pdelang.nn.margins import cropped, padded
+from pdelang.runtime.reference.precision import float64_device
 
 # The transform is periodic, so other boundaries are laid around the image, this many pixels deep.
 _MARGIN = 16
@@ -57,7 +58,8 @@ def _cached_wavelets(
 
 def _wavelets(orientations: int, height: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """`[orientation, height, width // 2 + 1]`. Opposite orientations are equal, and are given once."""
-    along_y, along_x = _frequencies(height, device), _frequencies(width, device)[:, : width // 2 + 1]
+    host = float64_device(device)
+    along_y, along_x = _frequencies(height, host), _frequencies(width, host)[:, : width // 2 + 1]
     y, x = along_y[:, None, :, None], along_x[None, :, None, :]
     angle = torch.atan2(y, x)
     slices = (_slices(angle, orientations) + _slices(angle + math.pi, orientations)).mean((1, 2)) / 2
@@ -69,7 +71,7 @@ def _wavelets(orientations: int, height: int, width: int, dtype: torch.dtype, de
     window = torch.exp(-q) * sum(q**k / math.factorial(k) for k in range(_TAYLOR_ORDER + 1))
     window = torch.where(squared_radius > 0, window, 0)
     # The mean and the highest frequencies are shared equally, so that the wavelets sum to 1.
-    return (window * slices + (1 - window) / orientations).to(dtype)
+    return (window * slices + (1 - window) / orientations).to(dtype).to(device)
 
 
 def _frequencies(extent: int, device: torch.device) -> Tensor:

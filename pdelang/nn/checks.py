@@ -9,9 +9,12 @@ from pdelang.errors import InputError
 from pdelang.ir import LARGEST_EXTENT, Program
 from pdelang.runtime.dispatch import KERNEL_DTYPES
 
+# Layers compute these in float32.
+NARROW_DTYPES = (torch.float16, torch.bfloat16)
+
 
 def checked_input(program: Program, u: Tensor) -> Tensor:
-    """The input, in float32 if autocast has narrowed it."""
+    """The input, in float32 if it is narrower."""
     if not isinstance(u, Tensor):
         raise InputError(f"{program.name} expected a torch.Tensor, got {type(u).__name__}.")
     if u.is_nested or u.layout != torch.strided:
@@ -34,14 +37,23 @@ def checked_input(program: Program, u: Tensor) -> Tensor:
 def widened(layer: str, u: Tensor) -> Tensor:
     if u.dtype in KERNEL_DTYPES:
         return u
-    if u.dtype in (torch.float16, torch.bfloat16) and torch.is_autocast_enabled(u.device.type):
+    if u.dtype in NARROW_DTYPES:
         return u.float()
-    raise InputError(f"{layer} expected torch.float32 or torch.float64, got {u.dtype}.")
+    raise InputError(f"{layer} expected float16, bfloat16, float32 or float64, got {u.dtype}.")
+
+
+def narrowed(result: Tensor, u: Tensor) -> Tensor:
+    """The result in the dtype of the narrow input `u`, unless autocast chooses the dtypes."""
+    device = u.device.type
+    return result if device != "meta" and torch.is_autocast_enabled(device) else result.to(u.dtype)
 
 
 def checked_parameter(name: str, parameter: Tensor, shape: tuple[int, ...], u: Tensor) -> Tensor:
+    """The parameter, in float32 if it is narrower."""
     if parameter.dtype != u.dtype:
-        raise InputError(f"Expected an input of {parameter.dtype}, the dtype of {name}, got {u.dtype}.")
+        if parameter.dtype not in NARROW_DTYPES or u.dtype != torch.float32:
+            raise InputError(f"Expected an input of {parameter.dtype}, the dtype of {name}, got {u.dtype}.")
+        parameter = parameter.float()
     if parameter.device != u.device:
         raise InputError(f"Expected an input on {parameter.device}, the device of {name}, got {u.device}.")
     if parameter.shape != shape:

@@ -58,7 +58,8 @@ class Convolve(TrainedKernel):
     def kernels(self) -> Tensor:
         """The kernel as sampled: `[out, in, fibre, neighbour, ...]`."""
         ties, along, basis = (one.to(self.weight.device) for one in (self.ties, self.along, self.basis))
-        by_neighbour = torch.einsum("oijk,jfn->oifnk", self.weight.flatten(2)[:, :, ties], along)
+        weight = self.weight.flatten(2).to(torch.promote_types(self.weight.dtype, basis.dtype))
+        by_neighbour = torch.einsum("oijk,jfn->oifnk", weight[:, :, ties], along)
         return torch.einsum("oifnk,kf...->oifn...", by_neighbour, basis)
 
     def forward(self, u: Tensor) -> Tensor:
@@ -90,7 +91,7 @@ class Convolve(TrainedKernel):
         out = CORRELATE[len(extents)](
             u.flatten(1, 2),
             spread.transpose(1, 2).reshape(outputs * fibres, -1, *extents),
-            None if self.bias is None else self.bias.repeat_interleave(fibres),
+            None if self.bias is None else self.bias.to(u.dtype).repeat_interleave(fibres),
             groups=outputs if self.primitive.out_channels is None else 1,
         )
         return torch.unflatten(out, 1, (outputs, fibres))

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import copy
+import itertools
+from typing import Any, NamedTuple, Self, SupportsIndex
 
 import torch
 from torch import Tensor, nn
 
 from pdelang import ir
+from pdelang.builds import Recipe, build
 from pdelang.codegen.dialect import Dialect, Target
 from pdelang.codegen.plans import parameters_of
 from pdelang.codegen.render import join_sources
 from pdelang.errors import InputError
+from pdelang.formats import FORMAT, check_format
+from pdelang.lowering.report import describe_step
+from pdelang.nn import saving
 from pdelang.nn.cake import CakeLift
-from pdelang.nn.checks import checked_input, checked_parameter, widened
+from pdelang.nn.checks import NARROW_DTYPES, checked_input, checked_parameter, narrowed, widened
 from pdelang.nn.convolve import Convolve
 from pdelang.nn.lift import Lift
 from pdelang.nn.mix import Mix
@@ -36,9 +42,10 @@ class _Stage(NamedTuple):
 class Layer(nn.Module):
     """One layer of a spec. Its trainable declarations are parameters, and its trained steps children."""
 
-    def __init__(self, program: ir.Program) -> None:
+    def __init__(self, program: ir.Program, recipe: Recipe | None = None) -> None:
         super().__init__()
         self.program = program
+        self._recipe = recipe
         for declared in program.parameters:
             self.register_parameter(declared.name, nn.Parameter(torch.empty(declared.shape)))
         self.reset_parameters()
@@ -59,6 +66,7 @@ class Layer(nn.Module):
                 case ir.BatchNorm():
                     self.add_module(step.name, stock_norm(step.primitive))
         self._stages = tuple(_stage(program, index) for index in range(len(program.steps)))
+        self._built = saving.as_built(self, "_built")
 
     @property
     def space(self) -> ir.Space:
@@ -103,7 +111,7 @@ class Layer(nn.Module):
             elif isinstance(step.primitive, ir.BatchNorm):
                 result = normalise(step.name, child, inputs[0])
             fields[step.output] = child(inputs[0]) if result is None else result
-        return fields["u"]
+        return narrowed(fields["u"], u) if u.dtype in NARROW_DTYPES else fields["u"]
 
     def source(self, target: Target = "cuda") -> str:
         """The generated source of every step, forward and backward, for the parameters' dtype."""
@@ -116,12 +124,38 @@ class Layer(nn.Module):
         return self.program.name
 
     def extra_repr(self) -> str:
-        origins = (
-            getattr(step.primitive, "origin", "")
-            for step in self.program.steps
-            if step.name not in self._modules
-        )
-        return "\n".join(dict.fromkeys(origins))
+        if self._recipe is None:
+            return ""
+        layer = build(self._recipe).layer
+        steps = (step for step in layer.steps if step.name not in self._modules)
+        lines = (line for step in steps for line in describe_step(step))
+        return "\n".join([str(layer.declared.space), *(line for line, _ in itertools.groupby(lines))])
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        if self._recipe is None or type(self) is not Layer:
+            return super().__reduce_ex__(protocol)
+        return restore, (FORMAT, *self._recipe), (saving.saved_state(self, self._built),)
+
+    def __setstate__(self, state: dict[str, Any] | tuple[dict[str, Any]]) -> None:
+        if isinstance(state, tuple):
+            saving.restore_state(self, *state)
+        else:
+            super().__setstate__(state)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Shares the program, which never changes."""
+        memo.update({id(one): one for one in (self.program, *(s.primitive for s in self.program.steps))})
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        twin.__setstate__(copy.deepcopy(nn.Module.__getstate__(self), memo))
+        return twin
+
+
+def restore(version: int, *recipe: Any) -> Layer:
+    """Pickles call this by name, so it stays here."""
+    check_format(version, "This layer")
+    built = build(Recipe(*recipe))
+    with torch.device("cpu"), torch.random.fork_rng(devices=[]):
+        return Layer(built.program, built.recipe)
 
 
 def _stage(program: ir.Program, index: int) -> _Stage:

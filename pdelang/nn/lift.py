@@ -20,7 +20,8 @@ class Lift(TrainedKernel):
     def kernels(self) -> Tensor:
         """The kernel as sampled at each fibre: `[out, fibre, in, ...]`."""
         basis = self.basis.to(self.weight.device)
-        return torch.unflatten(self.weight.flatten(2) @ basis.flatten(1), 2, basis.shape[1:]).transpose(1, 2)
+        weight = self.weight.flatten(2).to(torch.promote_types(self.weight.dtype, basis.dtype))
+        return torch.unflatten(weight @ basis.flatten(1), 2, basis.shape[1:]).transpose(1, 2)
 
     def forward(self, u: Tensor) -> Tensor:
         checked_parameter("lift.weight", self.weight, self.weight_shape, u)

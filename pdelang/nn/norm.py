@@ -67,6 +67,9 @@ def state_of(norm: nn.Module, channels: int, u: Tensor) -> NormState | None:
 def normalise(name: str, norm: nn.Module, u: Tensor) -> Tensor:
     if (gain := getattr(norm, "weight", None)) is not None:
         checked_parameter(f"{name}.weight", gain, (u.shape[1],), u)
+    # A narrow stock module refuses a float32 field, and accumulates in float32 by itself.
+    if gain is not None and gain.dtype != u.dtype:
+        return normalise(name, norm, u.to(gain.dtype))
     if type(norm) in _NORMS.values() and norm.training and u.numel() == u.shape[1]:
         raise InputError(f"In training, {name} expected several values in each channel, got {list(u.shape)}.")
     large = not torch.compiler.is_compiling() and u.numel() >= SMALLEST_GENERATED

@@ -85,6 +85,8 @@ def _is_traced(inputs: Sequence[Tensor]) -> bool:
 
 @cache
 def _operator(description: str, engine: Engine, dtype: torch.dtype) -> Operator[Any]:
+    if dtype not in KERNEL_DTYPES:
+        raise InputError(f"Kernels take float32 or float64, got {dtype}. Call the layer, which converts it.")
     primitive = parse(description)
     return _OPERATORS[type(primitive)](primitive, engine, dtype)
 
