@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
 import pdelang
@@ -74,12 +74,30 @@ def dice(found: Tensor, truth: Tensor, epsilon: float = 0.0) -> Tensor:
     return (2 * (found * truth).sum() + epsilon) / (found.sum() + truth.sum() + epsilon)
 
 
+def rank() -> int:
+    return distributed.get_rank() if _is_distributed() else 0
+
+
+def parallel(network: nn.Module, device: torch.device) -> nn.Module:
+    """Under torchrun, the processes start from the first one's weights and average their gradients."""
+    if not _is_distributed():
+        return network
+    if device.type == "cuda":
+        # Torch shares batch statistics only between GPUs.
+        network = nn.SyncBatchNorm.convert_sync_batchnorm(network)
+    return nn.parallel.DistributedDataParallel(network)
+
+
+def _is_distributed() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
 def train(network: nn.Module, samples: Sequence[Sample], steps: int, device: torch.device) -> None:
     stacks = [torch.cat([one.standardised(), one.vessels[None]]).to(device) for one in samples]
     optimiser = torch.optim.Adam(network.parameters(), lr=0.01, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, max(steps, 1))
     network.train()
-    for step in (progress := tqdm(range(steps), desc="training", unit="step")):
+    for step in (progress := tqdm(range(steps), desc="training", unit="step", disable=rank() != 0)):
         batch = torch.stack([_random_patch(stacks) for _ in range(BATCH)])
         loss = 1 - dice(network(batch[:, :3]), batch[:, 3:], epsilon=1)
         optimiser.zero_grad()

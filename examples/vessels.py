@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from devices import add_device_option, chosen_device
+from devices import add_device_option, chosen_device, joined
 from vessel_data import DataError, read_folder, save_picture
-from vessel_network import NETWORKS, Sample, dice, segment, train, vessel_network
+from vessel_network import NETWORKS, Sample, dice, parallel, rank, segment, train, vessel_network
+
+CHECKPOINT = "network.pt"
 
 
 def options_parser(description: str | None, name: str, steps: int) -> argparse.ArgumentParser:
@@ -28,24 +30,36 @@ def options_parser(description: str | None, name: str, steps: int) -> argparse.A
 
 
 def run(options: argparse.Namespace, training: Sequence[Sample], test: Sequence[Sample]) -> None:
-    checkpoint, picture = options.out / "network.pt", options.out / "result.png"
     if options.steps < 1:
         raise SystemExit(f"--steps must be at least 1, not {options.steps}.")
-    device = chosen_device(options)
-    if checkpoint.exists():
-        raise SystemExit(f"{checkpoint} exists. Choose another --out.")
+    with joined(chosen_device(options)) as device:
+        if rank() == 0:
+            _prepare(options.out)
+        torch.manual_seed(options.seed + rank())
+        network = vessel_network(options.layers, options.network).to(device)
+        if rank() == 0:
+            count = sum(parameter.numel() for parameter in network.parameters())
+            print(
+                f"{options.layers} layers, {count:,} parameters, {len(training)} training images, on {device}"
+            )
+        train(parallel(network, device), training, options.steps, device)
+        if rank() != 0:
+            return
+    _report(network, test, options.out, device)
+
+
+def _prepare(folder: Path) -> None:
+    if (folder / CHECKPOINT).exists():
+        raise SystemExit(f"{folder / CHECKPOINT} exists. Choose another --out.")
     try:
-        options.out.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise SystemExit(f"Cannot use --out: {error}") from error
 
-    torch.manual_seed(options.seed)
-    network = vessel_network(options.layers, options.network).to(device)
-    count = sum(parameter.numel() for parameter in network.parameters())
-    print(f"{options.layers} layers, {count:,} parameters, {len(training)} training images, on {device}")
-    train(network, training, options.steps, device)
-    torch.save({name: value.cpu() for name, value in network.state_dict().items()}, checkpoint)
 
+def _report(network: torch.nn.Module, test: Sequence[Sample], folder: Path, device: torch.device) -> None:
+    checkpoint, picture = folder / CHECKPOINT, folder / "result.png"
+    torch.save({name: value.cpu() for name, value in network.state_dict().items()}, checkpoint)
     found = [segment(network, sample, device) for sample in test]
     scores = torch.stack([dice(one, sample.vessels) for one, sample in zip(found, test, strict=True)])
     save_picture(picture, test[0], found[0])

@@ -1,4 +1,4 @@
-"""The `pdelang` command. Only `doctor` imports torch, so that the others answer quickly."""
+"""The `pdelang` command. Only `plot` and `doctor` import torch, so that the others answer quickly."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pdelang.errors import Error, InputError
-from pdelang.spec import load
+from pdelang.diagnosis import MAX_ERRORS, diagnose
+from pdelang.errors import Error, InputError, SpecError
+from pdelang.spec import Spec, load, read_text
 
 if TYPE_CHECKING:
     from pdelang.spec import LayerFactory
@@ -38,14 +39,35 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _check(options: argparse.Namespace) -> int:
     status = 0
     for file in options.files:
-        try:
-            reports = [layer.report(**values) for layer, values in _layers(file, options)]
-        except Error as error:
-            print(error, file=sys.stderr)
+        reports, errors = _examine(file, options)
+        if errors:
+            print(*errors, sep="\n", file=sys.stderr)
             status = 1
         else:
             print("\n\n".join([f"{file}: ok", *reports]))
     return status
+
+
+def _examine(file: str, options: argparse.Namespace) -> tuple[list[str], list[str]]:
+    """A file's reports, and its errors."""
+    reports, errors = [], []
+    try:
+        text = read_text(file)
+        try:
+            spec = Spec(text, file)
+        except SpecError as first:
+            found = list(map(str, diagnose(text, file, first)))
+            return [], [*found, f"{file}: stopped at {MAX_ERRORS} errors"] if found[
+                MAX_ERRORS - 1 :
+            ] else found
+        for layer, values in _layers(spec, file, options):
+            try:
+                reports.append(layer.report(**values))
+            except SpecError as error:
+                errors.append(str(error))
+    except Error as error:
+        errors.append(str(error))
+    return reports, list(dict.fromkeys(errors))
 
 
 def _show(options: argparse.Namespace) -> int:
@@ -53,7 +75,9 @@ def _show(options: argparse.Namespace) -> int:
     from pdelang.codegen.listing import list_program
     from pdelang.codegen.render import join_sources
 
-    programs = [layer.example(**values) for layer, values in _layers(options.file, options)]
+    programs = [
+        layer.example(**values) for layer, values in _layers(load(options.file), options.file, options)
+    ]
     if options.target == "ir":
         print("\n\n".join(map(list_program, programs)))
         return 0
@@ -73,7 +97,9 @@ def _compile(options: argparse.Namespace) -> int:
     from pdelang.runtime.cpu import require_compiler
     from pdelang.runtime.cuda.compiler import compile_source
 
-    programs = [layer.example(**values) for layer, values in _layers(options.file, options)]
+    programs = [
+        layer.example(**values) for layer, values in _layers(load(options.file), options.file, options)
+    ]
     options.output.mkdir(parents=True, exist_ok=True)
     for program in programs:
         sources = render_program(program, Dialect(options.target, options.dtype))
@@ -96,6 +122,39 @@ def _compile(options: argparse.Namespace) -> int:
     return 0
 
 
+def _plot(options: argparse.Namespace) -> int:
+    chosen = list(_layers(load(options.file), options.file, options))
+    if len(chosen) > 1:
+        names = ", ".join(factory.name for factory, _ in chosen)
+        raise InputError(f"{options.file} has the layers {names}. Choose one with --layer.")
+    if options.prefix is not None and options.weights is None:
+        raise InputError("--prefix names a layer in a checkpoint, so it needs --weights.")
+    import torch
+
+    from pdelang.nn.weights import take_weights
+
+    torch.manual_seed(0)
+    factory, values = chosen[0]
+    layer = factory.example_layer(**values)
+    if options.weights is not None:
+        take_weights(layer, options.weights, options.prefix)
+    figure = layer.plot(options.channels)
+    formats = figure.canvas.get_supported_filetypes()
+    if options.output.suffix[1:].lower() not in formats:
+        raise InputError(f"{options.output} must end in one of {', '.join(formats)}.")
+    options.output.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(options.output)
+    print(options.output)
+    return 0
+
+
+def _cache(options: argparse.Namespace) -> int:
+    from pdelang.runtime import cache
+
+    print(f"removed {cache.clear()} entries from {cache.directory()}" if options.clear else cache.describe())
+    return 0
+
+
 def _doctor(options: argparse.Namespace) -> int:
     from pdelang.runtime.doctor import examine
 
@@ -104,9 +163,11 @@ def _doctor(options: argparse.Namespace) -> int:
     return 0
 
 
-def _layers(file: str, options: argparse.Namespace) -> Iterator[tuple[LayerFactory, dict[str, str]]]:
+def _layers(
+    spec: Spec, file: str, options: argparse.Namespace
+) -> Iterator[tuple[LayerFactory, dict[str, str]]]:
     """The chosen layers of a file, each with the values of `--set` that it takes."""
-    layers = dict(load(file).layers)
+    layers = dict(spec.layers)
     if options.layer is not None:
         if options.layer not in layers:
             raise InputError(f"{file} has no layer {options.layer}. It has {', '.join(layers)}.")
@@ -154,6 +215,16 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("--target", choices=["cuda", "cpu"], default="cuda")
     build.add_argument("--arch", default="sm_90", help="the GPU's architecture (default: %(default)s)")
     build.set_defaults(command=_compile)
+    plot = commands.add_parser("plot", parents=[choosing], help="draw a layer's kernels, metrics and vectors")
+    plot.add_argument("file", metavar="FILE")
+    plot.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.png")
+    plot.add_argument("--weights", type=Path, metavar="FILE", help="a saved state_dict that holds the layer")
+    plot.add_argument("--prefix", help="the layer's name in that state_dict, if it holds several")
+    plot.add_argument("--channels", type=int, nargs="+", metavar="N", help="default: the first six")
+    plot.set_defaults(command=_plot)
+    cache = commands.add_parser("cache", help="show or clear the cache of compiled kernels")
+    cache.add_argument("--clear", action="store_true", help="remove every entry")
+    cache.set_defaults(command=_cache)
     commands.add_parser("doctor", help="list the compilers, loaders, GPU and cache").set_defaults(
         command=_doctor
     )

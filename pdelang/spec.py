@@ -57,6 +57,13 @@ class LayerFactory:
         """The program, with small example values for the arguments that have no other."""
         return self._build((), overrides, complete=False).program
 
+    def example_layer(self, /, **overrides: object) -> Layer:
+        """The module, with the same example values."""
+        from pdelang.nn import Layer
+
+        build = self._build((), overrides, complete=False)
+        return Layer(build.program, build.recipe)
+
     def report(self, /, **overrides: object) -> str:
         """The layer's PDE and parameters, what was proved, and how its kernels sample."""
         build = self._build((), overrides, complete=False)

@@ -20,7 +20,7 @@ from pdelang.grammar.spelling import suggestion
 
 MAX_CHARACTERS = 100_000
 
-_KEYWORDS = (
+KEYWORDS = (
     "layer", "term", "semiring", "group", "space", "window", "boundary", "spacing", "time", "steps",
     "const", "param", "vector", "metric", "let", "du/dt",
 )  # fmt: skip
@@ -106,8 +106,8 @@ def _stray_token(source: Source, error: UnexpectedToken) -> SpecError:
     notes = [f"expected {' or '.join(wanted)}"] if wanted else []
 
     first_word = re.match(r"\s*([\w/]+)", span.source_line)
-    if first_word and first_word[1] not in _KEYWORDS:
-        notes += [f"for `{first_word[1]}`, {note}" for note in suggestion(first_word[1], _KEYWORDS)]
+    if first_word and first_word[1] not in KEYWORDS:
+        notes += [f"for `{first_word[1]}`, {note}" for note in suggestion(first_word[1], KEYWORDS)]
     if "WINDOW" in accepted and token in ("+", "-", "*", "/"):
         notes.append("to continue a statement, put the operator at the end of the line before")
     for opening, closing in ("()", "[]", "{}"):

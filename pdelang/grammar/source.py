@@ -23,5 +23,8 @@ class Source:
         line, column = self.lines[row], start - self._starts[row]
         return Span(self.file, row + 1, column + 1, min(end - start, len(line) - column), line)
 
+    def offset(self, line: int, column: int) -> int:
+        return self._starts[line - 1] + column - 1
+
     def excerpt(self, start: int, end: int) -> str:
         return " ".join(self.code[start:end].split())

@@ -12,6 +12,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -25,6 +26,7 @@ import platformdirs
 from pdelang.errors import BackendError
 
 _REMEDY = "Set PDELANG_CACHE to a writable folder with free space."
+_DIGEST = "[0-9a-f]{32}"
 
 
 def directory() -> Path:
@@ -33,6 +35,30 @@ def directory() -> Path:
     if chosen:
         return Path(os.path.expanduser(chosen)).absolute()
     return platformdirs.user_cache_path("pdelang", appauthor=False)
+
+
+def describe() -> str:
+    files = [file for folder in _entry_folders() for file in folder.iterdir() if file.is_file()]
+    return f"{directory()}: {len(files)} entries, {sum(file.stat().st_size for file in files) / 1e6:.1f} MB"
+
+
+def clear() -> int:
+    """Removes the entries and counts them. PDELANG_CACHE may name a folder that holds other things too."""
+    folders = _entry_folders()
+    for folder in folders:
+        shutil.rmtree(folder)
+    return len(folders)
+
+
+def _entry_folders() -> list[Path]:
+    return [
+        folder
+        for folder in directory().glob("*/")
+        if re.fullmatch(_DIGEST, folder.name)
+        and not folder.is_symlink()
+        and os.access(folder, os.R_OK)
+        and all(re.fullmatch(rf"{_DIGEST}\.\w+|building-\w+", one.name) for one in folder.iterdir())
+    ]
 
 
 def cached(key: Sequence[str], suffix: str, build: Callable[[Path], None]) -> Path:

@@ -32,6 +32,4 @@ def examine() -> Iterator[tuple[str, str]]:
             "Check the driver with nvidia-smi." if torch.version.cuda else "This build of torch has no CUDA."
         )
         yield "GPU", f"none. {cause}"
-    files = [file for file in cache.directory().glob("*/*") if file.is_file()]
-    size = sum(file.stat().st_size for file in files) / 1e6
-    yield "cache", f"{cache.directory()}: {len(files)} entries, {size:.1f} MB. PDELANG_CACHE moves it."
+    yield "cache", f"{cache.describe()}. PDELANG_CACHE moves it, and `pdelang cache --clear` empties it."

@@ -1,0 +1,107 @@
+"""What a layer's plot shows, as arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+import numpy as np
+import sympy
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from pdelang import ir
+from pdelang.analysis import checked
+from pdelang.analysis.freezing import evaluate, freeze
+from pdelang.builds import Build
+from pdelang.expression import Entry, entries
+from pdelang.nn.convolve import Convolve
+from pdelang.nn.lift import Lift
+from pdelang.runtime.reference.tables import build_table
+
+
+class Sketch(NamedTuple):
+    """One row of the plot. The channel is the first axis of `values`.
+
+    A kernel is `[channel, plane, y, x]`, a metric `[channel, n, n]` and a vector `[channel, n]`, in `frame`.
+    """
+
+    kind: Literal["kernel", "metric", "vector"]
+    title: str
+    values: NDArray[np.float64]
+    frame: tuple[str, ...] = ()
+
+
+@torch.no_grad()
+def sketches(layer: nn.Module, build: Build) -> list[Sketch]:
+    parameters = {one.name: getattr(layer, one.name).cpu().double() for one in build.program.parameters}
+    found: list[Sketch] = []
+    for step, lowered in zip(build.layer.steps, build.program.steps, strict=True):
+        if isinstance(step.operation, checked.Evolution):
+            found += _tensors(step.operation, build.layer, parameters)
+        if isinstance(lowered.primitive, ir.Evolve):
+            found += _stencils(lowered.primitive, parameters)
+        if (kernel := _trained_kernel(getattr(layer, step.name, None))) is not None:
+            found.append(Sketch("kernel", step.name, _planes(kernel)))
+    return found
+
+
+def _tensors(
+    evolution: checked.Evolution, layer: checked.Layer, parameters: Mapping[str, Tensor]
+) -> Iterator[Sketch]:
+    def by_channel(matrix: sympy.ImmutableMatrix) -> NDArray[np.float64]:
+        frozen = [freeze(component, layer.leaves) for component in matrix]
+        leaves = {entry: _entry(entry, parameters) for entry in entries(*frozen)}
+        components = np.broadcast_arrays([0.0], *(evaluate(one, leaves) for one in frozen))[1:]
+        return np.stack(components, -1).reshape(-1, *matrix.shape)
+
+    frame = tuple(map(str, evolution.grid.space.frame))
+    for term in evolution.terms:
+        if isinstance(term.equation, checked.Convection):
+            velocity = by_channel(sympy.ImmutableMatrix(term.equation.velocity))[..., 0]
+            yield Sketch("vector", f"{term.node.text}: velocity", velocity, frame)
+        else:
+            yield Sketch("metric", f"{term.node.text}: unit ball", by_channel(term.equation.metric), frame)
+
+
+def _entry(entry: Entry, parameters: Mapping[str, Tensor]) -> NDArray[np.float64]:
+    parameter = parameters[entry.parameter]
+    return parameter.reshape(len(parameter), -1)[:, entry.index].numpy()
+
+
+def _stencils(evolve: ir.Evolve, parameters: Mapping[str, Tensor]) -> Iterator[Sketch]:
+    """The weights of the first fibre, with a plane for each fibre that it reads."""
+    for stencil in evolve.stencils:
+        if not isinstance(stencil.weights, ir.Radial):
+            continue
+        channels = max((len(parameters[entry.parameter]) for entry in stencil.weights.entries), default=1)
+        like = torch.empty(1, channels, dtype=torch.float64)
+        weights = build_table(stencil, evolve.layout, parameters, like).weight[:, 0]
+        present = np.flatnonzero(np.array(stencil.weights.poses[0]) >= 0)
+        places = torch.tensor([[stencil.taps[j].neighbour, *stencil.taps[j].offset] for j in present])
+        places[:, 1:] += places[:, 1:].abs().amax(0)
+        kernel = torch.full((channels, *(places.amax(0) + 1).tolist()), torch.nan, dtype=torch.float64)
+        linear = stencil.semiring.kind == "linear"
+        kernel[:, *places.T] = weights[:, present] if linear else weights[:, present].exp()
+        yield Sketch("kernel", f"{stencil.term}: {'weights' if linear else 'exp(−cost)'}", _planes(kernel))
+
+
+def _trained_kernel(step: nn.Module | None) -> Tensor | None:
+    """`[out, plane, ...]`. A spatial kernel is that of the first input channel."""
+    if isinstance(step, Lift):
+        return step.kernels()[:, :, 0]
+    if isinstance(step, Convolve):
+        return step.kernels()[:, 0, 0]
+    weight = getattr(step, "weight", None)
+    if weight is None or weight.dim() < 2:
+        return None
+    planes: Tensor = weight.reshape(len(weight), 1, -1, weight.shape[-1])
+    return planes
+
+
+def _planes(kernel: Tensor) -> NDArray[np.float64]:
+    """A line is one row, and a volume is cut through its centre."""
+    if kernel.dim() == 5:
+        kernel = kernel[:, :, kernel.shape[2] // 2]
+    return kernel.reshape(*kernel.shape[:2], -1, kernel.shape[-1]).cpu().double().numpy()
