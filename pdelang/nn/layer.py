@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import itertools
-from typing import Any, NamedTuple, Self, SupportsIndex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsIndex
 
 import torch
 from torch import Tensor, nn
@@ -24,10 +25,15 @@ from pdelang.nn.convolve import Convolve
 from pdelang.nn.lift import Lift
 from pdelang.nn.mix import Mix
 from pdelang.nn.norm import normalise, stock_norm
+from pdelang.nn.plot import draw
 from pdelang.nn.pool import Pool
 from pdelang.nn.resample import Resample, Size, sized_by_call
+from pdelang.nn.sketches import sketches
 from pdelang.runtime import dispatch
 from pdelang.runtime.description import describe
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class _Stage(NamedTuple):
@@ -119,6 +125,12 @@ class Layer(nn.Module):
             raise InputError(f'Unknown target {target!r}: expected "cuda" or "cpu".')
         double = any(parameter.dtype == torch.float64 for parameter in self.parameters())
         return join_sources(self.program, Dialect(target, "float64" if double else "float32"))
+
+    def plot(self, channels: Sequence[int] | None = None) -> Figure:
+        """Draws the kernels, metric balls and velocities of some channels, by default the first six."""
+        if self._recipe is None:
+            raise InputError("Only a layer that a spec has built can be plotted.")
+        return draw(self.program.name, sketches(self, build(self._recipe)), channels)
 
     def _get_name(self) -> str:
         return self.program.name
