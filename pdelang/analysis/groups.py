@@ -21,6 +21,9 @@ _ENTRY = values.Quantity(
     lambda entry: entry == 0 or 1 / limits.MAX_SCALE**2 <= math.fabs(entry) <= limits.MAX_SCALE,
     1,
 )
+_SPHERICAL = values.Quantity(
+    "the dimension of SO", "3", lambda n: n == 3, 3, lambda n: ("for the turns of an image, use `SE(2)`",)
+)
 
 
 def read_group(scope: Scope, node: syntax.Expression, example: str, usual_dimension: int) -> groups.Group:
@@ -30,8 +33,9 @@ def read_group(scope: Scope, node: syntax.Expression, example: str, usual_dimens
     if vocabulary.head(chosen) == "affine":
         return _read_affine(inner, values.arguments(chosen, ["generators"])["generators"])
     given = values.arguments(chosen, ["n"])
-    dimensions = values.number(inner, given["n"], values.count("a group's dimension", 3, usual_dimension))
-    return groups.named_group(vocabulary.head(chosen), int(dimensions))
+    family = vocabulary.head(chosen)
+    allowed = _SPHERICAL if family == "SO" else values.count("a group's dimension", 3, usual_dimension)
+    return groups.named_group(family, int(values.number(inner, given["n"], allowed)))
 
 
 def _read_affine(scope: Scope, node: syntax.Expression) -> groups.Group:

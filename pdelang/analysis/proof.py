@@ -79,7 +79,10 @@ def solve_family(space: Space, family: str, place: syntax.Node) -> tuple[sympy.E
         kind = "vector" if family == "invariant" else "metric"
         general = sympy.Add(*(sympy.Symbol(f"k{i + 1}") * member for i, member in enumerate(basis)))
         changes = {g: space.change(general, g).expand() for g in stabiliser(space)}
-        written = show(space.in_coordinates(general))
+        if not space.positions:
+            # The sphere's angles have no names, so its residual is shown in the frame at the origin.
+            changes = {g: space.at_origin(change) for g, change in changes.items()}
+        written = show(space.in_coordinates(general) if space.positions else general)
         raise EquivarianceError(
             f"no nonzero {'vector field' if kind == 'vector' else f'{family} metric'} on {space.name} "
             f"is invariant under {space.group.name}",
@@ -97,11 +100,24 @@ def solve_family(space: Space, family: str, place: syntax.Node) -> tuple[sympy.E
     return members
 
 
+def survey_invariants(space: Space) -> str:
+    """What the stabiliser leaves of all vector fields and all metrics."""
+    found = []
+    for noun, family in (("vector field", "invariant"), ("metric", "full")):
+        members = invariant_members(space, family_basis(space, family))
+        spanned = f", up to scale: {', '.join(map(show, members))}" if members else ""
+        count = {0: "no", 1: "one"}.get(len(members), len(members))
+        found.append(f"{count} invariant {noun}{'s' * (len(members) > 1)}{spanned}")
+    return f"{space} has {' and '.join(found)}"
+
+
 def remedy(space: Space, kind: str) -> str:
     """What to write in place of a vector field or a metric that is not invariant."""
     members = invariant_members(space, family_basis(space, "invariant" if kind == "vector" else "full"))
     if members:
         return f"combine {listing(map(show, members))} with coefficients that are free of coordinates"
+    if not space.positions:
+        return f"no direction is special on {space.name}: use diffusion, dilation or erosion"
     return _smaller_group(space, "T")
 
 

@@ -7,20 +7,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pdelang.analysis import limits, values, vocabulary
+from pdelang.analysis import arrays, limits, values, vocabulary
 from pdelang.analysis.scope import Scope
+from pdelang.analysis.sphere_space import read_sphere
 from pdelang.errors import SpecError
 from pdelang.geometry import directions
 from pdelang.geometry.fibres import Axis, Fibre, Lattice
 from pdelang.geometry.groups import Generator, Group
 from pdelang.geometry.spaces import Space, space_of
+from pdelang.geometry.sphere import Sphere
 from pdelang.grammar import syntax
 from pdelang.grammar.spelling import listing
 
 _ORIENTATIONS, _DIRECTIONS, _SAMPLES, _STEP = 8, 42, 5, 0.5
 # The scales and their ratio, without orientations and with them.
 _SCALES = {"ST": (4, math.sqrt(2)), "SIM": (3, 2.0)}
-_UNIT_TOLERANCE = 1e-3
 
 _OPTIONS = {
     "scales": values.count("the number of scales", limits.MAX_AXIS_SAMPLES, 3),
@@ -48,6 +49,7 @@ class SpaceChoice:
     name: str
     options: dict[str, float | tuple[float, ...]] = field(default_factory=dict)
     points: directions.Points = ()
+    sphere: Sphere | None = None
 
     @property
     def dimensions(self) -> int | None:
@@ -55,6 +57,8 @@ class SpaceChoice:
 
     @property
     def usual_group(self) -> str:
+        if self.sphere:
+            return "SO(3)"
         if self.name != "principal":
             return f"{'T' if self.name[0] == 'R' else 'SE'}({self.dimensions})"
         if self.options.keys() & {"samples", "step"}:
@@ -65,6 +69,8 @@ class SpaceChoice:
         """`place` is the later of the two settings."""
         if reason := self._misfit(group):
             raise SpecError(f"{group.name} does not act on {self.name}", place.span, (reason,))
+        if self.sphere:
+            return space_of(group, "S"), Lattice(0)
         space = space_of(
             group, "principal" if self.name == "principal" else "M" if self.name[0] == "M" else "R"
         )
@@ -76,6 +82,10 @@ class SpaceChoice:
 
     def _misfit(self, group: Group) -> str | None:
         n = self.dimensions
+        if self.sphere:
+            return "S2 needs SO(3)" if group.translates else None
+        if not group.translates:
+            return f"{group.name} has no translations, so its space is S2; for a volume, use SE(3)"
         if self.name[0] == "R":
             return None if n == group.dimensions else f"{self.name} needs a group such as T({n})"
         if self.name[0] == "M":
@@ -134,11 +144,13 @@ def read_space(scope: Scope, node: syntax.Expression, group: Group | None) -> Sp
     example = "M2"
     if group and group.name != "SE(2)":
         lifted = group.family in ("ST", "SIM", "affine") and not group.clash
-        example = "principal" if lifted else f"R{group.dimensions}"
+        example = "principal" if lifted else f"R{group.dimensions}" if group.translates else "S2(32)"
     chosen, inner = values.choice(
         scope, node, "space", vocabulary.SPACES, example, vocabulary.UNSUPPORTED_SPACES
     )
     name = vocabulary.head(chosen)
+    if name == "S2":
+        return SpaceChoice(node, name, sphere=read_sphere(inner, chosen))
     optional = list(_OPTIONS) if name == "principal" else ["orientations"] if name[0] == "M" else []
     given = values.arguments(chosen, optional=optional)
     if name == "M3":
@@ -155,20 +167,9 @@ def read_space(scope: Scope, node: syntax.Expression, group: Group | None) -> Sp
 def _read_directions(scope: Scope, node: syntax.Expression | None) -> directions.Points:
     if node is None:
         return directions.icosphere(_DIRECTIONS)
-    resolved, inner = scope.resolve(node)
-    if not isinstance(resolved, syntax.Items):
+    if not isinstance(scope.resolve(node)[0], syntax.Items):
         return directions.icosphere(int(values.number(scope, node, _ICOSPHERE)))
-    if not 4 <= len(resolved.items) <= limits.MAX_FIBRES:
-        message = f"M3 takes from 4 to {limits.MAX_FIBRES:,} directions, not {len(resolved.items):,}"
-        raise SpecError(message, node.span)
-    vectors = []
-    for item in resolved.items:
-        vector = values.numbers(inner, item, values.finite("a direction's component", 1))
-        if not isinstance(vector, tuple) or len(vector) != 3:
-            raise SpecError("a direction is a list of three numbers, [x, y, z]", item.span)
-        if abs((length := math.hypot(*vector)) - 1) > _UNIT_TOLERANCE:
-            raise SpecError(f"a direction must have length 1, not {length:.6g}", item.span)
-        vectors.append(tuple(component / length for component in vector))
-    if defect := directions.defect(np.array(vectors)):
+    vectors = arrays.unit_vectors(scope, node, "direction", limits.MAX_FIBRES)
+    if defect := directions.defect(vectors):
         raise SpecError(defect, node.span)
-    return tuple(vectors)
+    return tuple(map(tuple, vectors.tolist()))

@@ -1,4 +1,4 @@
-"""Unit vectors that sample the sphere, as the fibre of M3. Only this module needs scipy."""
+"""Unit vectors that sample the sphere, as the fibre of M3."""
 
 from __future__ import annotations
 

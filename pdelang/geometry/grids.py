@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,6 +47,30 @@ class Grid:
     @property
     def base(self) -> Grid:
         return Grid(self.space.base, Lattice(len(self.spacing)), self.spacing)
+
+    @property
+    def unit(self) -> float:
+        """The length to which the initial weights of a trainable metric are fitted."""
+        return 1.0
+
+    def reachable(self) -> Iterator[Grid]:
+        """The grids that a field may be on where this one is declared."""
+        yield self
+        yield self.base
+
+    def described(self) -> ir.Space:
+        space, elements = self.space, self.fibre.elements
+        forward = 0 if len(self.spacing) == 2 else -1
+        return ir.Space(
+            space.name,
+            space.group.name,
+            self.layout,
+            self.spacing,
+            _stacked(space.group.linear_generators, space.group.dimensions),
+            mirrored=bool(space.group.mirrors),
+            elements=elements.copy() if space.kind == "principal" else None,
+            points=elements[:, :, forward].copy() if space.kind == "M" else None,
+        )
 
     def reach(self, radius: float) -> tuple[int, ...]:
         """The most whole samples along each axis that lie within `radius` in some fibre's frame."""
@@ -99,18 +124,7 @@ class Grid:
 @functools.lru_cache(maxsize=256)
 def description(grid: Grid) -> ir.Space:
     """Cached, because the IR compares spaces by identity."""
-    space, elements = grid.space, grid.fibre.elements
-    forward = 0 if len(grid.spacing) == 2 else -1
-    return ir.Space(
-        space.name,
-        space.group.name,
-        grid.layout,
-        grid.spacing,
-        _stacked(space.group.linear_generators, len(grid.spacing)),
-        mirrored=bool(space.group.mirrors),
-        elements=elements.copy() if space.kind == "principal" else None,
-        points=elements[:, :, forward].copy() if space.kind == "M" else None,
-    )
+    return grid.described()
 
 
 def _stacked(generators: tuple[Generator, ...], n: int) -> NDArray[np.float64]:

@@ -1,4 +1,4 @@
-"""Matrix groups of the form Rⁿ ⋊ H, given by the generators of H."""
+"""Matrix groups of the form Rⁿ ⋊ H, or H alone, given by the generators of H."""
 
 from __future__ import annotations
 
@@ -61,7 +61,11 @@ class Group:
         n = self.dimensions
         identity, zero = sympy.ImmutableMatrix.eye(n), sympy.ImmutableMatrix.zeros(n)
         translations = (Generator(f"translation along {AXES[i]}", zero, identity[:, i]) for i in range(n))
-        return (*translations, *self.linear_generators)
+        return (*translations, *self.linear_generators) if self.translates else self.linear_generators
+
+    @property
+    def translates(self) -> bool:
+        return self.family != "SO"
 
     @property
     def symmetries(self) -> tuple[Symmetry, ...]:
@@ -110,6 +114,7 @@ FAMILIES: dict[str, Callable[[int], tuple[Generator, ...]]] = {
     "T": lambda n: (),
     "SE": _rotations,
     "E": _rotations,
+    "SO": _rotations,
     "ST": _scaling,
     "SIM": lambda n: _scaling(n) + _rotations(n),
 }

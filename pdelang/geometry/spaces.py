@@ -16,8 +16,8 @@ from pdelang.geometry.exponentials import exponential, mean_exponential
 from pdelang.geometry.groups import AXES, Generator, Group, Mirror, Symmetry
 from pdelang.geometry.polynomials import normal_form, vanishes
 
-# Positions alone, positions and orientations, or the whole group.
-Kind: TypeAlias = Literal["R", "M", "principal"]
+# Positions alone, positions and orientations, the whole group, orientations alone, or nothing.
+Kind: TypeAlias = Literal["R", "M", "principal", "S", "point"]
 Rates: TypeAlias = dict[sympy.Symbol, sympy.Expr]
 
 # This coordinate is the scale itself, and not its logarithm.
@@ -44,10 +44,12 @@ class Space:
     """
 
     def __init__(self, group: Group, kind: Kind) -> None:
-        n = group.dimensions
         self.group, self.kind = group, kind
-        self.name = kind if kind == "principal" else f"{kind}{n}"
-        self.fibre = group.linear_generators[: {"R": 0, "M": n - 1, "principal": None}[kind]]
+        # How many coordinates are those of a position.
+        self.positions = n = 0 if kind in ("S", "point") else group.dimensions
+        angles = group.dimensions - 1
+        self.name = {"R": f"R{n}", "M": f"M{n}", "S": f"S{angles}"}.get(kind, kind)
+        self.fibre = group.linear_generators[: {"M": angles, "S": angles, "principal": None}.get(kind, 0)]
         names = [*AXES[:n], *(generator.coordinate for generator in self.fibre)]
         self.coordinates = _symbols(names)
         self.partials = _symbols(f"d_{name}" for name in names)
@@ -69,7 +71,7 @@ class Space:
 
     @property
     def base(self) -> Space:
-        return space_of(self.group, "R")
+        return space_of(self.group, "R" if self.positions else "point")
 
     @functools.cached_property
     def section(self) -> sympy.Matrix:
@@ -86,8 +88,9 @@ class Space:
 
     def field(self, generator: Generator) -> tuple[sympy.Expr, ...]:
         """The velocity of each coordinate under the generator."""
-        position = sympy.Matrix(self.coordinates[: self.group.dimensions])
-        return (*(generator.linear * position + generator.shift), *self._along_fibre(generator)[0])
+        position = sympy.Matrix(self.coordinates[: self.positions])
+        moving = generator.linear * position + generator.shift if self.positions else ()
+        return (*moving, *self._along_fibre(generator)[0])
 
     def in_coordinates(self, expression: sympy.Expr) -> sympy.Expr:
         framed = expression.has(*self.frame, *self.coframe)
@@ -100,6 +103,8 @@ class Space:
 
     def change(self, expression: sympy.Expr, symmetry: Symmetry) -> sympy.Expr:
         """The Lie derivative along a generator, or the pullback by a mirror less the expression itself."""
+        if not self.coordinates:
+            return sympy.S.Zero
         if isinstance(symmetry, Mirror):
             change = expression.xreplace(self._reflection(symmetry)) - expression
         else:
@@ -108,6 +113,9 @@ class Space:
         if change.has(*self.frame, *self.coframe) and vanishes(change):
             return sympy.S.Zero
         return self.in_coordinates(change)
+
+    def _on_positions(self, linear: sympy.Matrix) -> sympy.Matrix:
+        return linear[: self.positions, : self.positions]
 
     def _partial_section(self, start: int, sign: int) -> sympy.Matrix:
         """The product of the section's factors from `start` on, or with the sign −1 its inverse."""
@@ -136,14 +144,14 @@ class Space:
     @functools.cached_property
     def _slopes(self) -> list[sympy.Matrix]:
         """σ⁻¹ ∂σ along each coordinate of the fibre."""
-        along = zip(self.fibre, self._amounts, self.coordinates[self.group.dimensions :], strict=True)
+        along = zip(self.fibre, self._amounts, self.coordinates[self.positions :], strict=True)
         return [amount.diff(h) * self._seen_from(i + 1, g) for i, (g, amount, h) in enumerate(along)]
 
     @functools.cached_property
     def _fibre_coframe(self) -> sympy.Matrix:
         """It is diagonal: each factor of the section turns the earlier generators into the stabiliser."""
         seen = self._components([self._seen_from(i + 1, g) for i, g in enumerate(self.fibre)])
-        rates = map(sympy.diff, self._amounts, self.coordinates[self.group.dimensions :])
+        rates = map(sympy.diff, self._amounts, self.coordinates[self.positions :])
         return seen * sympy.diag(*rates)
 
     def _along_fibre(self, generator: Generator) -> tuple[list[sympy.Expr], sympy.Matrix]:
@@ -159,8 +167,8 @@ class Space:
     def _frame_definitions(self) -> Rates:
         """The origin's frame and coframe, carried to each point by that point's own motion."""
         along = [self._fibre_coframe[i, i] for i in range(len(self.fibre))]
-        forward = sympy.diag(self.section, *(1 / rate for rate in along))
-        backward = sympy.diag(self._partial_section(0, -1), *along)
+        forward = sympy.diag(self._on_positions(self.section), *(1 / rate for rate in along))
+        backward = sympy.diag(self._on_positions(self._partial_section(0, -1)), *along)
         values = (*(forward.T * sympy.Matrix(self.partials)), *(backward * sympy.Matrix(self.differentials)))
         return dict(zip((*self.frame, *self.coframe), values, strict=True))
 
@@ -171,7 +179,8 @@ class Space:
         for generator in self.group.generators:
             field, rest = self.field(generator), self._along_fibre(generator)[1]
             jacobian = sympy.Matrix(field).jacobian(self.coordinates)
-            turn = sympy.diag(rest, self._components([rest * g.linear - g.linear * rest for g in self.fibre]))
+            along = self._components([rest * g.linear - g.linear * rest for g in self.fibre])
+            turn = sympy.diag(self._on_positions(rest), along)
             table[generator] = {
                 **dict(zip(self.coordinates, field, strict=True)),
                 **_mapped(jacobian, self.differentials),

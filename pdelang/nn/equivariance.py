@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from pdelang.errors import InputError
+from pdelang.geometry.sphere_grid import SphereSpace
+from pdelang.nn import sphere_action
 from pdelang.nn.survey import Survey
 from pdelang.nn.symmetries import AXES, Matrix, grid_symmetries, off_grid_maps
 
@@ -37,7 +40,7 @@ class MeasuredEquivariance:
         return _worst(self.off_grid_errors)
 
     def __repr__(self) -> str:
-        width = max(map(len, [*self.exact_errors, *self.off_grid_errors]))
+        width = max(map(len, [*self.exact_errors, *self.off_grid_errors]), default=0)
         lines = [f"Equivariance error under {self.group}"]
         for title, errors in (("exact", self.exact_errors), ("off the grid", self.off_grid_errors)):
             lines.append(f"{title}: at worst {_worst(errors):.1e}" if errors else f"{title}: none measured")
@@ -55,8 +58,14 @@ def equivariance_error(model: nn.Module, x: Tensor) -> MeasuredEquivariance:
         raise InputError(f"Expected the model to be a torch.nn.Module, got {type(model).__name__}.")
     _check_values("x", x)
     with _evaluating(model), torch.no_grad():
-        trial = _Trial(model, x)
-        spaces, n = trial.survey.spaces, len(trial.input.extents)
+        survey = Survey(model, x)
+        with survey.watching():
+            y = _run(model, x)
+        _check_values("the model's output", y)
+        if isinstance(survey.spaces[0], SphereSpace):
+            return _on_sphere(model, x, y, [one for one in survey.spaces if isinstance(one, SphereSpace)])
+        trial = _Trial(model, x, y, survey)
+        spaces, n = survey.spaces, len(trial.input.extents)
         exact = {name: trial.grid_symmetry(g) for name, g in grid_symmetries(spaces).items()}
         ends = [samples.space for samples in (trial.input, trial.output) if samples]
         off_grid = {name: trial.motion(g, np.zeros(n)) for name, g in off_grid_maps(spaces, ends).items()}
@@ -65,7 +74,7 @@ def equivariance_error(model: nn.Module, x: Tensor) -> MeasuredEquivariance:
         skipped = []
         for index, letter in enumerate(AXES[:n]):
             axis = -1 - index
-            period = trial.survey.period(axis)
+            period = survey.period(axis)
             name = f"shift by {period} along {letter}"
             if period > max(1, x.shape[axis] // 4):
                 skipped.append(f"{name}, the least that all resolutions share, is too long for this input")
@@ -77,15 +86,27 @@ def equivariance_error(model: nn.Module, x: Tensor) -> MeasuredEquivariance:
     return MeasuredEquivariance(spaces[0].group, exact, off_grid, tuple(skipped))
 
 
+def _on_sphere(model: nn.Module, x: Tensor, y: Tensor, spaces: list[SphereSpace]) -> MeasuredEquivariance:
+    start = sphere_action.holding("x", x, spaces[:1])
+    end = sphere_action.holding("the model's output", y, spaces[::-1]) if y.dim() > 2 else None
+
+    def error(g: Matrix) -> float:
+        expected = sphere_action.turned(end, y, g) if end else y
+        return _relative_error(_run(model, sphere_action.turned(start, x, g)), expected)
+
+    exact = {name: error(g) for name, g in sphere_action.pixel_symmetries(spaces).items()}
+    if not sphere_action.is_whole(start):
+        return MeasuredEquivariance(start.group, exact, {}, ("other turns move a partial sky off itself",))
+    off_grid = {name: error(g) for name, g in sphere_action.generic_turns().items()}
+    return MeasuredEquivariance(start.group, exact, off_grid, ())
+
+
 class _Trial:
     """A model with its input and output, and the ways to compare it with a transformed run."""
 
-    def __init__(self, model: nn.Module, x: Tensor) -> None:
-        self.model, self.x, self.survey = model, x, Survey(model, x)
-        with self.survey.watching():
-            self.y = self._run(x)
-        _check_values("the model's output", self.y)
-        self.input, self.output = self.survey.input(), self.survey.output(self.y)
+    def __init__(self, model: nn.Module, x: Tensor, y: Tensor, survey: Survey) -> None:
+        self._run, self.x, self.y = functools.partial(_run, model), x, y
+        self.input, self.output = survey.input(), survey.output(y)
 
     def grid_symmetry(self, g: Matrix) -> float:
         expected = self.output.permuted(self.y, g) if self.output else self.y
@@ -130,12 +151,13 @@ class _Trial:
         )
         return _relative_error(actual[:, :, kept], self.output.moved(y, g, shift)[:, :, kept])
 
-    def _run(self, x: Tensor) -> Tensor:
-        """On a copy, which the model may overwrite. Every run draws the same random numbers."""
-        devices = [] if x.device.type in ("cpu", "meta") else [x.device]
-        with torch.random.fork_rng(devices, device_type=x.device.type if devices else "cuda"):
-            y: Tensor = self.model(x.clone())
-        return y
+
+def _run(model: nn.Module, x: Tensor) -> Tensor:
+    """On a copy, which the model may overwrite. Every run draws the same random numbers."""
+    devices = [] if x.device.type in ("cpu", "meta") else [x.device]
+    with torch.random.fork_rng(devices, device_type=x.device.type if devices else "cuda"):
+        y: Tensor = model(x.clone())
+    return y
 
 
 @contextlib.contextmanager

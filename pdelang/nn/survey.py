@@ -84,7 +84,8 @@ class Survey:
     def _record(self, module: nn.Module, inputs: tuple[Tensor, ...], out: Tensor) -> None:
         if isinstance(module, Layer):
             self._called.append(module.program)
-            self._pixel_size(tuple(out.shape[-module.program.layout.dimensions :]))
+            if module.program.output.spacing:
+                self._pixel_size(tuple(out.shape[-module.program.layout.dimensions :]))
             return
         assert isinstance(module, Pool | Resample)
         before, after = (tuple(u.shape[-module.primitive.layout.dimensions :]) for u in (inputs[0], out))

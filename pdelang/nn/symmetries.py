@@ -18,23 +18,32 @@ Matrix: TypeAlias = NDArray[np.float64]
 
 AXES = "xyz"
 # How far each generator of norm 1 is followed. 23° is about half a step of 8 orientations, their worst case.
-_GENERIC_AMOUNT = 0.4
+GENERIC_AMOUNT = 0.4
 _TOLERANCE = 1e-6
 
 
 def grid_symmetries(spaces: Sequence[ir.Space]) -> dict[str, Matrix]:
     """The signed permutations of the axes in the first space's group that keep every space's samples."""
-    n = spaces[0].layout.dimensions
     found = {}
+    for g in signed_permutations(spaces[0].layout.dimensions):
+        if _is_in_group(g, spaces) and all(_keeps(g, one) for one in spaces):
+            found[permutation_name(g)] = g
+    return dict(sorted(found.items()))
+
+
+def signed_permutations(n: int) -> Iterator[Matrix]:
+    """All but the identity."""
     for order, signs in itertools.product(
         itertools.permutations(range(n)), itertools.product((1, -1), repeat=n)
     ):
-        g = np.eye(n)[list(order)] * np.array(signs)[:, None]
-        if not _equal(g, np.eye(n)) and _is_in_group(g, spaces) and all(_keeps(g, one) for one in spaces):
-            images = ", ".join("-" * (sign < 0) + AXES[axis] for axis, sign in zip(order, signs, strict=True))
-            kind = "mirror" if np.linalg.det(g) < 0 else f"turn by {_degrees(g):.0f}°"
-            found[f"{kind}: ({', '.join(AXES[:n])}) to ({images})"] = g
-    return dict(sorted(found.items()))
+        if not _equal(g := np.eye(n)[list(order)] * np.array(signs)[:, None], np.eye(n)):
+            yield g
+
+
+def permutation_name(g: Matrix) -> str:
+    images = ", ".join("-" * int(row.sum() < 0) + AXES[np.abs(row).argmax()] for row in g)
+    kind = "mirror" if np.linalg.det(g) < 0 else f"turn by {_degrees(g):.0f}°"
+    return f"{kind}: ({', '.join(AXES[: len(g)])}) to ({images})"
 
 
 def off_grid_maps(spaces: Sequence[ir.Space], ends: Sequence[ir.Space]) -> dict[str, Matrix]:
@@ -45,7 +54,7 @@ def off_grid_maps(spaces: Sequence[ir.Space], ends: Sequence[ir.Space]) -> dict[
     maps = [step for space in spaces for step in _fibre_steps(space)]
     if all(space.elements is None for space in ends):
         for generator in spaces[0].generators:
-            scaled = _GENERIC_AMOUNT * generator / np.linalg.norm(generator, 2)
+            scaled = GENERIC_AMOUNT * generator / np.linalg.norm(generator, 2)
             maps.append(torch.linalg.matrix_exp(torch.from_numpy(scaled)).numpy())
     exact = grid_symmetries(spaces).values()
     return {_name(g): g for g in maps if not any(_equal(g, known) for known in exact)}
