@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pdelang import ir
 from pdelang.analysis import checked
+from pdelang.analysis.arrays import Array, Raw
 from pdelang.analysis.layers import Template, check_layer, read_file
 from pdelang.analysis.limits import depth_guard, time_limit
 from pdelang.errors import SpecError
@@ -17,12 +18,12 @@ from pdelang.lowering.layers import Findings, lower
 
 
 class Recipe(NamedTuple):
-    """All that defines a layer, in plain values. `arguments` are names and expressions."""
+    """All that defines a layer, in plain values. `arguments` are names, with expressions or arrays."""
 
     text: str
     file: str
     layer: str
-    arguments: tuple[tuple[str, str], ...] = ()
+    arguments: tuple[tuple[str, str | Raw], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,10 @@ def templates(text: str, file: str) -> dict[str, Template]:
 @functools.lru_cache(maxsize=128)
 def build(recipe: Recipe) -> Build:
     template = templates(recipe.text, recipe.file)[recipe.layer]
-    given = {name: parse_expression(text, f"<argument {name}>") for name, text in recipe.arguments}
+    given = {
+        name: (parse_expression if isinstance(value, str) else Array.of)(value, f"<argument {name}>")  # type: ignore[arg-type]
+        for name, value in recipe.arguments
+    }
     with depth_guard(template.layer.name):
         with time_limit(template.layer.name.span, f"the layer `{recipe.layer}`"):
             layer = check_layer(template, given)

@@ -149,7 +149,7 @@ def _plot(options: argparse.Namespace) -> int:
 
 
 def _cache(options: argparse.Namespace) -> int:
-    from pdelang.runtime import cache
+    from pdelang import cache
 
     print(f"removed {cache.clear()} entries from {cache.directory()}" if options.clear else cache.describe())
     return 0

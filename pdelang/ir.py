@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdelang.expression import Entry, Expression, entries
+from pdelang.sphere_ir import SphereStep
 
 Boundary: TypeAlias = Literal["edge", "zero", "periodic", "reflect"]
 
@@ -27,10 +28,15 @@ WHOLE_SHIFT_TOLERANCE = 1e-12
 
 @dataclass(frozen=True)
 class Layout:
-    """The axes of a field after its channels. A fibre axis is a plural noun and a length."""
+    """The axes of a field after its channels. A fibre axis is a plural noun and a length.
+
+    The one axis of S2 has a fixed number of `pixels`, which `sampling` places.
+    """
 
     dimensions: int
     fibre_axes: tuple[tuple[str, int], ...] = ()
+    pixels: int | None = None
+    sampling: str = ""
 
     @property
     def fibre_shape(self) -> tuple[int, ...]:
@@ -247,7 +253,7 @@ class Resample:
 
 
 Primitive: TypeAlias = (
-    Evolve | Pointwise | Project | Mix | BatchNorm | Lift | Convolve | CakeLift | Pool | Resample
+    Evolve | Pointwise | Project | Mix | BatchNorm | Lift | Convolve | CakeLift | Pool | Resample | SphereStep
 )
 
 

@@ -15,6 +15,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from pdelang import builds, ir
+from pdelang.analysis.arrays import as_raw
 from pdelang.analysis.layers import Template
 from pdelang.errors import InputError, SpecError, UnusedError
 from pdelang.grammar.parser import MAX_CHARACTERS
@@ -84,7 +85,9 @@ class LayerFactory:
         required = (p.name.text for p in self._template.layer.parameters if not p.default)
         if complete and (missing := [name for name in required if name not in given]):
             raise self._refusal(f"is missing {listing(missing)}")
-        arguments = tuple((name, self._as_text(name, given[name])) for name in sorted(given))
+        arguments = tuple(
+            (name, as_raw(given[name]) or self._as_text(name, given[name])) for name in sorted(given)
+        )
         return builds.build(self._recipe._replace(arguments=arguments))
 
     def _as_text(self, name: str, value: object, depth: int = 0) -> str:

@@ -39,6 +39,8 @@ class Field:
     layout: ir.Layout
 
     def __str__(self) -> str:
+        if self.layout.pixels:
+            return f"{self.channels.count} channels on {self.layout.sampling}"
         space = f"R{self.layout.dimensions}"
         if axes := self.layout.fibre_axes:
             name = f"M{self.layout.dimensions}" if [noun for noun, _ in axes] == ["orientations"] else space

@@ -12,6 +12,7 @@ from pdelang.errors import Span
 from pdelang.expression import Expression
 from pdelang.geometry.grids import Grid, Window
 from pdelang.grammar import syntax
+from pdelang.sphere_ir import SphereStep
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Convolution:
 
 
 Operation: TypeAlias = (
-    Evolution | Lifting | Convolution
+    Evolution | Lifting | Convolution | SphereStep
     | ir.Pointwise | ir.Project | ir.Mix | ir.BatchNorm | ir.CakeLift | ir.Pool | ir.Resample
 )  # fmt: skip
 

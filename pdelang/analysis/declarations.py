@@ -24,6 +24,7 @@ _VECTOR_RANGE = (-0.5, 0.5)
 _CHOICES = frozenset({
     *vocabulary.BOUNDARIES, *vocabulary.REDUCTIONS, *vocabulary.SEMIRINGS, *vocabulary.SPACES,
     *vocabulary.METRIC_FAMILIES, *vocabulary.TRUTHS, *vocabulary.GROUPS, "invariant", "uniform", "none",
+    *vocabulary.ORDERS, *vocabulary.LAPLACIANS,
 })  # fmt: skip
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import sympy
 
 from pdelang import ir
-from pdelang.analysis import checked, declarations, values, vocabulary
+from pdelang.analysis import checked, declarations, proof, values, vocabulary
 from pdelang.analysis.calls import Field
 from pdelang.analysis.ledger import Ledger
 from pdelang.analysis.limits import depth_guard
@@ -114,6 +114,8 @@ def check_layer(template: Template, given: Mapping[str, syntax.Expression]) -> c
     grid, flow = start
     scope.check_reserved(settings.grid(layer.name).space)
     _check_results_are_used(flow.steps)
+    if grid.layout.pixels:
+        ledger.proved.insert(0, proof.survey_invariants(grid.space))
     return checked.Layer(
         name=layer.name.text,
         channels=channels.count,

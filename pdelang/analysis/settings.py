@@ -13,6 +13,7 @@ from pdelang.analysis.spaces import SpaceChoice, read_space
 from pdelang.errors import SpecError
 from pdelang.geometry import groups
 from pdelang.geometry.grids import Grid, Window
+from pdelang.geometry.sphere_grid import SphereGrid
 from pdelang.grammar import syntax
 
 
@@ -64,6 +65,10 @@ class Settings:
             raise SpecError("no space is set", place.span, ("add a line such as `space R2` above",))
         later = max(self.nodes["group"], self.nodes["space"], key=lambda node: node.span.line)
         space, fibre = self.space.sampled(self.group, later)
+        if self.space.sphere:
+            if self.spacing != 1:
+                raise SpecError("S2 has no `spacing`: its lengths are angles", self.nodes["spacing"].span)
+            return SphereGrid.of(space, self.space.sphere)
         dimensions = self.group.dimensions
         spacing = self.spacing if isinstance(self.spacing, tuple) else (self.spacing,) * dimensions
         if len(spacing) != dimensions:
@@ -72,6 +77,9 @@ class Settings:
         return Grid(space, fibre, spacing)
 
     def required_window(self, term: syntax.Call) -> Window:
+        if self.space and self.space.sphere and term.function.text == "diffusion":
+            # It is solved on the whole sphere at once.
+            return Window(1, 1)
         if self.window is None:
             message = f"`{term.function.text}` samples a kernel, and no window is set"
             raise SpecError(message, term.span, ("add a line such as `window 5` above",))

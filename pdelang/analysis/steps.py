@@ -6,10 +6,11 @@ import collections
 
 from pdelang import ir
 from pdelang.analysis import checked, terms, vocabulary
-from pdelang.analysis.calls import READERS, Field, origin
+from pdelang.analysis.calls import Field, origin
 from pdelang.analysis.pointwise import pointwise, substitute
 from pdelang.analysis.scope import Scope
 from pdelang.analysis.settings import Settings
+from pdelang.analysis.sphere_steps import read_step
 from pdelang.errors import SpecError
 from pdelang.expression import Input
 from pdelang.geometry.grids import Grid
@@ -46,7 +47,7 @@ class Flow:
         """The declared grid, or its base before `lift` and after `project`."""
         declared, field = settings.grid(place), self.fields[name]
         scope.check_reserved(declared.space)
-        for grid in (declared, declared.base):
+        for grid in declared.reachable():
             if grid.layout == field.layout:
                 return grid
         raise SpecError(
@@ -128,5 +129,6 @@ class Flow:
             raise vocabulary.unknown_word(
                 "step", kind, node.function, vocabulary.STEPS, vocabulary.UNSUPPORTED_STEPS
             )
-        self._grid("u", node, scope, settings)
-        self._append(kind, node, *READERS[kind](node, field, scope, settings))
+        self._append(
+            kind, node, *read_step(node, field, scope, settings, self._grid("u", node, scope, settings))
+        )

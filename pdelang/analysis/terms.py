@@ -173,7 +173,7 @@ class TermReader:
     ) -> sympy.ImmutableMatrix:
         form = declarations.tensor("metric", node, self.scope, self.grid.space)
         gram = gram_matrix(form, self.grid.space.coframe)
-        self._rescale_draw(form, weight_scale)
+        self._rescale_draw(form, weight_scale / self.grid.unit)
         self._use(tuple(gram), term)
         return gram
 

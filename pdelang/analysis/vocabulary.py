@@ -10,20 +10,22 @@ from pdelang.grammar import syntax
 from pdelang.grammar.spelling import listing, suggestion
 
 TERMS = ("convection", "diffusion", "dilation", "erosion")
-STEPS = ("lift", "cake_lift", "convolve", "mix", "batchnorm", "pool", "resample", "project")
+STEPS = ("lift", "cake_lift", "convolve", "mix", "batchnorm", "pool", "resample", "project", "chebyshev")
 BOUNDARIES = ("edge", "zero", "periodic", "reflect")
 REDUCTIONS = ("max", "min", "sum", "mean")
 GROUPS = (*FAMILIES, "affine")
-SPACES = ("R1", "R2", "R3", "M2", "M3", "principal")
+SPACES = ("R1", "R2", "R3", "M2", "M3", "principal", "S2")
+ORDERS = ("nested", "ring")
+LAPLACIANS = ("cotan", "lumped", "fem", "hkg")
 METRIC_FAMILIES = ("isotropic", "diagonal", "full")
 SEMIRINGS = ("linear", "maxplus", "minplus", "log")
 TRUTHS = ("true", "false")
 
 # Words that parse and have a meaning, but no implementation.
 UNSUPPORTED_TERMS = ("tv", "mcf", "perona_malik", "grad", "div", "norm", "laplacian")
-UNSUPPORTED_STEPS = ("chebyshev",)
-UNSUPPORTED_GROUPS = ("SO",)
-UNSUPPORTED_SPACES = ("S2", "point")
+UNSUPPORTED_STEPS = ()
+UNSUPPORTED_GROUPS = ()
+UNSUPPORTED_SPACES = ("point",)
 
 RESERVED = ("u", "pi", "inf", "none", *TRUTHS)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pdelang import ir
+from pdelang import ir, sphere_ir
 from pdelang.codegen.printer import print_with_slopes
 from pdelang.expression import Expression
 
@@ -49,6 +49,9 @@ def _details(step: ir.Step) -> Iterator[str]:
             )
         case ir.Mix(_, inputs, outputs, bias):
             yield f"{inputs} to {outputs} channels, {'with' if bias else 'no'} bias"
+        case primitive if isinstance(primitive, sphere_ir.SphereStep):
+            yield f"on {primitive.sphere}, {primitive.sphere.laplacian}"
+            yield from map(str, sphere_ir.kernels_of(step.name, primitive).values())
 
 
 def _weights(weights: ir.Radial | ir.Interpolation) -> Iterator[str]:

@@ -11,6 +11,7 @@ import jinja2
 
 from pdelang.codegen import plans, printer, tiling
 from pdelang.codegen.dialect import THREADS, WIDE_THREADS, Dialect, winner_bytes
+from pdelang.codegen.graphs import GRAPH_TILE, graph_span
 from pdelang.expression import Input
 from pdelang.ir import (
     LARGEST_EXTENT,
@@ -22,8 +23,9 @@ from pdelang.ir import (
     Program,
     Project,
 )
+from pdelang.sphere_ir import GraphKernel, SphereStep, kernels_of
 
-Generated: TypeAlias = Evolve | Pointwise | Project | Mix
+Generated: TypeAlias = Evolve | Pointwise | Project | Mix | GraphKernel
 
 
 def render(primitive: Generated, dialect: Dialect) -> str:
@@ -39,6 +41,11 @@ def render_program(program: Program, dialect: Dialect) -> dict[str, str]:
         for step in program.steps
         if isinstance(step.primitive, Generated)
         and (not isinstance(step.primitive, Mix) or plans.has_kernels(step.primitive))
+    } | {
+        name: render(kernel, dialect)
+        for step in program.steps
+        if isinstance(step.primitive, SphereStep)
+        for name, kernel in kernels_of(step.name, step.primitive).items()
     }
 
 
@@ -48,7 +55,8 @@ def join_sources(program: Program, dialect: Dialect) -> str:
     parts = []
     for step in program.steps:
         title = printer.comment(f"{program.name}, step {step.name}")
-        parts.append(f"// ===== {title} =====\n" + sources.get(step.name, "// torch runs this step.\n"))
+        own = "\n".join(source for name, source in sources.items() if name.partition(".")[0] == step.name)
+        parts.append(f"// ===== {title} =====\n" + (own or "// torch runs this step.\n"))
     return "\n".join(parts)
 
 
@@ -71,6 +79,8 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(
         Input=Input,
+        GRAPH_TILE=GRAPH_TILE,
+        graph_span=graph_span,
         STRIP_POINTS=tiling.STRIP_POINTS,
         THREADS=THREADS,
         WIDE_THREADS=WIDE_THREADS,

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from pdelang import ir
+from pdelang import ir, sphere_ir
 from pdelang.analysis import checked
 from pdelang.errors import SpecError
 from pdelang.geometry.grids import description
+from pdelang.geometry.sphere_grid import SphereGrid
 from pdelang.lowering import kernels
 from pdelang.lowering.bases import convolve, lift
 from pdelang.lowering.convection import interpolation
-from pdelang.lowering.effects import effect
+from pdelang.lowering.effects import Effect, effect
+from pdelang.lowering.sphere import sphere_term
 from pdelang.lowering.windows import WindowError, sample
 
 
@@ -21,6 +23,16 @@ class Findings:
 
     kernels: list[str] = field(default_factory=list)
     cautions: list[checked.Caution] = field(default_factory=list)
+
+    def add(self, term: checked.Term, outcome: Effect) -> None:
+        warnings = list(outcome.warnings)
+        if outcome.fault:
+            message, fix = outcome.fault
+            if not term.provisional:
+                raise SpecError(message, term.node.span, (f"fix: {fix}",))
+            warnings.append(f"with the example values, {message}; {fix}")
+        self.kernels.append(f"{term.node.text}: {outcome.summary}")
+        self.cautions += [checked.Caution(warning, term.node.span) for warning in warnings]
 
 
 def lower(layer: checked.Layer) -> tuple[ir.Program, Findings]:
@@ -39,6 +51,9 @@ def _primitive(operation: checked.Operation, layer: checked.Layer, findings: Fin
             return lift(operation)
         case checked.Convolution():
             return convolve(operation)
+        case checked.Evolution(grid=SphereGrid(sphere=sphere)):
+            terms = tuple(sphere_term(term, operation, layer, findings.add) for term in operation.terms)
+            return sphere_ir.SphereEvolve(operation.origin, sphere, terms, operation.rounds)
         case checked.Evolution():
             stencils = tuple(_stencil(term, operation, layer, findings) for term in operation.terms)
             return ir.Evolve(operation.origin, operation.grid.layout, stencils, operation.rounds)
@@ -59,15 +74,7 @@ def _stencil(
         except WindowError as error:
             notes = ("use a smaller `window`, and more `steps` to reach as far",)
             raise SpecError(f"this term's window {error}", term.node.span, notes) from None
-        outcome = effect(term, equation, grid, samples, layer)
-        warnings = list(outcome.warnings)
-        if outcome.fault:
-            message, fix = outcome.fault
-            if not term.provisional:
-                raise SpecError(message, term.node.span, (f"fix: {fix}",))
-            warnings.append(f"with the example values, {message}; {fix}")
-        findings.kernels.append(f"{term.node.text}: {outcome.summary}")
-        findings.cautions += [checked.Caution(warning, term.node.span) for warning in warnings]
+        findings.add(term, effect(term, equation, grid, samples, layer))
         sources, taps = samples.sources, samples.taps
         weights = kernels.radial(equation, term.duration, samples, layer.leaves)
 

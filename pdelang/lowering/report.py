@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from pdelang import ir
+from pdelang import ir, sphere_ir
 from pdelang.analysis import checked
 from pdelang.lowering.layers import Findings
 
@@ -61,6 +61,8 @@ def _parameter_shapes(program: ir.Program) -> Iterator[tuple[str, tuple[int, ...
                 yield f"{step.name}.weight", (mix.out_channels, mix.in_channels)
                 if mix.bias:
                     yield f"{step.name}.bias", (mix.out_channels,)
+            case sphere_ir.Chebyshev(_, _, inputs, outputs, degree):
+                yield f"{step.name}.weight", (outputs, inputs, degree + 1)
             case ir.BatchNorm() as norm:
                 yield f"{step.name}.weight", (norm.channels,)
                 yield f"{step.name}.bias", (norm.channels,)

@@ -28,6 +28,8 @@ def checked_input(program: Program, u: Tensor) -> Tensor:
     for axis, (noun, length) in enumerate(layout.fibre_axes, 2):
         if u.shape[axis] != length:
             raise _misfit(program, u, f"{length} {noun}", u.shape[axis])
+    if layout.pixels and u.shape[2] != layout.pixels:
+        raise _misfit(program, u, f"the {layout.pixels} pixels of {layout.sampling}", u.shape[2])
     for extent in u.shape[-layout.dimensions :]:
         if extent < 1 or (not torch.compiler.is_compiling() and extent > LARGEST_EXTENT):
             raise _misfit(program, u, f"1 to {LARGEST_EXTENT} samples along each spatial axis", extent)
@@ -65,6 +67,8 @@ def _misfit(program: Program, u: Tensor, expected: str, actual: int) -> InputErr
     layout = program.layout
     fibres = map(str, layout.fibre_shape)
     axes = ["batch", str(program.channels), *fibres, *["depth", "height", "width"][-layout.dimensions :]]
+    if layout.pixels:
+        axes[-1] = str(layout.pixels)
     return InputError(
         f"{program.name} expected {expected}, got {actual}: "
         f"its input is [{', '.join(axes)}], and this tensor is {list(u.shape)}."

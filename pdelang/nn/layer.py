@@ -29,8 +29,10 @@ from pdelang.nn.plot import draw
 from pdelang.nn.pool import Pool
 from pdelang.nn.resample import Resample, Size, sized_by_call
 from pdelang.nn.sketches import sketches
+from pdelang.nn.sphere import sphere_module
 from pdelang.runtime import dispatch
 from pdelang.runtime.description import describe
+from pdelang.sphere_ir import SphereEvolve, SphereStep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -71,6 +73,8 @@ class Layer(nn.Module):
                     self.add_module(step.name, Mix(step.primitive))
                 case ir.BatchNorm():
                     self.add_module(step.name, stock_norm(step.primitive))
+                case primitive if isinstance(primitive, SphereStep):
+                    self.add_module(step.name, sphere_module(primitive))
         self._stages = tuple(_stage(program, index) for index in range(len(program.steps)))
         self._built = saving.as_built(self, "_built")
 
@@ -102,11 +106,10 @@ class Layer(nn.Module):
             if step.name in sized:
                 fields[step.output] = getattr(self, step.name)(inputs[0], size)
                 continue
+            inputs += [
+                checked_parameter(name, getattr(self, name), shape, inputs[0]) for name, shape in parameters
+            ]
             if isinstance(step.primitive, ir.Evolve | ir.Pointwise | ir.Project):
-                inputs += [
-                    checked_parameter(name, getattr(self, name), shape, inputs[0])
-                    for name, shape in parameters
-                ]
                 fields[step.output] = dispatch.run(step.primitive, description, inputs)
                 continue
             child, result = getattr(self, step.name), None
@@ -116,7 +119,7 @@ class Layer(nn.Module):
                 fused = result is not None
             elif isinstance(step.primitive, ir.BatchNorm):
                 result = normalise(step.name, child, inputs[0])
-            fields[step.output] = child(inputs[0]) if result is None else result
+            fields[step.output] = child(*inputs) if result is None else result
         return narrowed(fields["u"], u) if u.dtype in NARROW_DTYPES else fields["u"]
 
     def source(self, target: Target = "cuda") -> str:
@@ -176,8 +179,9 @@ def _stage(program: ir.Program, index: int) -> _Stage:
     for later in reversed(program.steps[index + 1 :]):
         needed = (needed - {later.output}) | set(later.inputs)
     done = tuple(sorted(set(step.inputs) - (needed - {step.output})))
-    if not isinstance(step.primitive, ir.Evolve | ir.Pointwise | ir.Project):
+    if not isinstance(step.primitive, ir.Evolve | ir.Pointwise | ir.Project | SphereEvolve):
         return _Stage(step, "", (), done)
     names = () if isinstance(step.primitive, ir.Project) else parameters_of(step.primitive.entries)
     shapes = {declared.name: declared.shape for declared in program.parameters}
-    return _Stage(step, describe(step.primitive), tuple((name, shapes[name]) for name in names), done)
+    description = "" if isinstance(step.primitive, SphereEvolve) else describe(step.primitive)
+    return _Stage(step, description, tuple((name, shapes[name]) for name in names), done)

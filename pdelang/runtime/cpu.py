@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from pdelang.cache import cached
 from pdelang.errors import BackendError
-from pdelang.runtime.cache import cached
 
 REMEDY = "Install g++ or clang++ (`apt install g++`, or `xcode-select --install`), or name one in CXX."
 _FLAGS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-fno-strict-aliasing", "-fPIC")

@@ -19,16 +19,19 @@ from pdelang.runtime.backends import Engine, choice, engine_for
 from pdelang.runtime.description import parse
 from pdelang.runtime.operators.base import Differentiable, Operator
 from pdelang.runtime.operators.evolve import EvolveOperator
+from pdelang.runtime.operators.graph_filter import GRAPH_OPERATORS
 from pdelang.runtime.operators.mix import MixBatchNorm, MixOperator
 from pdelang.runtime.operators.norm import TrainingBatchNorm
 from pdelang.runtime.operators.pointwise import PointwiseOperator, ProjectOperator
 from pdelang.runtime.shapes import check_shapes
+from pdelang.sphere_ir import GraphKernel
 
 _OPERATORS: dict[type, type[Operator[Any]]] = {
     Evolve: EvolveOperator,
     Mix: MixOperator,
     Pointwise: PointwiseOperator,
     Project: ProjectOperator,
+    **GRAPH_OPERATORS,
 }
 KERNEL_DTYPES = (torch.float32, torch.float64)
 
@@ -139,10 +142,14 @@ class _Kernels(torch.autograd.Function):
 
 def _traced_operator(description: str, inputs: Sequence[Tensor]) -> Operator[Any]:
     # An exported graph is called without its layer's checks.
-    kinds = {(tensor.dtype, tensor.device) for tensor in inputs}
+    kinds = {(tensor.dtype, tensor.device) for tensor in inputs if tensor.dtype != torch.int32}
     if len(kinds) > 1 or inputs[0].dtype not in KERNEL_DTYPES:
         raise InputError(f"Expected float32 or float64 tensors of one dtype on one device, got {kinds}.")
-    check_shapes(parse(description), inputs)
+    if not isinstance(primitive := parse(description), GraphKernel) and torch.int32 in [
+        t.dtype for t in inputs
+    ]:
+        raise InputError("Expected float32 or float64 tensors, got one of int32.")
+    check_shapes(primitive, inputs)
     engine = engine_for(inputs[0])
     if engine is None:
         raise BackendError(f"A traced layer needs generated kernels on {inputs[0].device}. {cpu.REMEDY}")

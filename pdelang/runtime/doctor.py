@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import torch
 
-from pdelang.runtime import cache, cpu
+from pdelang import cache
+from pdelang.runtime import cpu
 from pdelang.runtime.cuda import compiler, loader
 
 

@@ -12,10 +12,15 @@ from torch import Tensor
 from pdelang.codegen.render import Generated
 from pdelang.errors import InputError
 from pdelang.ir import Mix, Pointwise
+from pdelang.runtime.graph_shapes import check_graph_shapes
+from pdelang.sphere_ir import GraphKernel
 
 
 def check_shapes(primitive: Generated, inputs: Sequence[Tensor]) -> None:
     """`inputs` are the primitive's fields and then its parameters."""
+    if isinstance(primitive, GraphKernel):
+        check_graph_shapes(primitive, inputs)
+        return
     u = inputs[0]
     fields = primitive.fields if isinstance(primitive, Pointwise) else 1
     if u.dim() < 3:

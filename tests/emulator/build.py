@@ -7,7 +7,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from pdelang.runtime.cache import cached
+from pdelang.cache import cached
 
 HERE = Path(__file__).parent
 ASAN_VARIABLE = "PDELANG_EMULATOR_ASAN"

@@ -34,7 +34,7 @@ FAULTS = [
     ("mix(§2.5)", "whole number"),
     ("mix(2, bias = §1)", "`true`"),
     ("mix(2, semiring = §maxplus)", "not supported"),
-    ("§chebyshev(2)", "not supported"),
+    ("§chebyshev(2)", "needs a field on S2"),
     ("§dilation(isotropic(1))", "write `du/dt = "),
     ("boundary §periodc; mix(2)", "did you mean `periodic`?"),
     ("window §4; mix(2)", "odd"),
@@ -42,7 +42,7 @@ FAULTS = [
     ("param a; time §a; u = a*u", "must be a constant"),
     ("spacing §[1, 1, 1]; mix(2)", "2 spatial axes"),
     ("§group T(2); mix(2)", "does not act on M2"),
-    ("group §SO(3); mix(2)", "not supported"),
+    ("group SO(§2); mix(2)", "must be 3"),
     ("mix(2); space M2(4); §mix(2)", "8 orientations"),
     ("project(max); §project(max)", "no fibre"),
     ("lift(2); §lift(2)", "lifted already"),
@@ -148,7 +148,7 @@ def test_a_fault_is_located_and_explained(body, phrase):
         (HEADER + "param a", "inside a layer"),
         ("term f(G, k = 1) = div(grad(u, G), G)", "not supported"),
         ("semiring s {\nadd(a, b) = max(a, b)\nzero = -inf\n}", "not supported"),
-        ("space S2(healpix = 4, laplacian = hkg(neighbours = 8))", "not supported"),
+        ("space S2(healpix = 4, laplacian = hkg(neighbors = 8))", "no argument `neighbors`"),
     ],
 )
 def test_a_faulty_file_is_explained(text, phrase):
@@ -204,4 +204,4 @@ def test_only_pdelang_errors_escape_from_mutated_specs():
         except pdelang.Error as error:
             outcomes.add(type(error))
             str(error)
-    assert outcomes == {str, pdelang.SpecError, pdelang.EquivarianceError}
+    assert outcomes - {pdelang.errors.UnusedError} == {str, pdelang.SpecError, pdelang.EquivarianceError}

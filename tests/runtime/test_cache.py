@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from pdelang.cache import cached, directory
 from pdelang.errors import BackendError
-from pdelang.runtime.cache import cached, directory
 
 CONTENT = b"kernel" * 1000
 
@@ -33,7 +33,7 @@ def must_not_build(path):
 
 
 def start_python(script):
-    prelude = f"import os, sys\nfrom pdelang.runtime.cache import cached\nCONTENT = {CONTENT!r}\n"
+    prelude = f"import os, sys\nfrom pdelang.cache import cached\nCONTENT = {CONTENT!r}\n"
     pipe = subprocess.PIPE
     return subprocess.Popen([sys.executable, "-c", prelude + script], stdin=pipe, stdout=pipe, text=True)
 

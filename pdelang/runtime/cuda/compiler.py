@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from pdelang.cache import cached
 from pdelang.errors import BackendError
-from pdelang.runtime.cache import cached
 
 # Both compilers take these. The second makes the log state each kernel's resources.
 _OPTIONS = ("--std=c++17", "--ptxas-options=-v")

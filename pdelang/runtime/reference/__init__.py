@@ -11,12 +11,16 @@ from pdelang.codegen.plans import parameters_of
 from pdelang.codegen.render import Generated
 from pdelang.ir import Evolve, Layout, Mix, Pointwise, Project
 from pdelang.runtime.reference.expressions import evaluate
+from pdelang.runtime.reference.graphs import interpret_graph
 from pdelang.runtime.reference.stencils import apply_stencil
 from pdelang.runtime.reference.tables import build_table
+from pdelang.sphere_ir import GraphKernel
 
 
 def interpret(primitive: Generated, inputs: Sequence[Tensor]) -> Tensor:
     """`inputs` are the primitive's fields and then its parameters."""
+    if isinstance(primitive, GraphKernel):
+        return interpret_graph(primitive, inputs)
     u = inputs[0]
     match primitive:
         case Evolve(_, layout, stencils, rounds):

@@ -1,4 +1,4 @@
-"""The disk cache of compiled kernels.
+"""The disk cache of compiled kernels, and of the sphere's tables.
 
 An entry is `<hash of the key>/<hash of the content><suffix>`. A file whose name does not match its content
 is damaged, and one rename publishes both, so readers and writers need no locks.
