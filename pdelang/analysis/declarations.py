@@ -9,7 +9,7 @@ import sympy
 from pdelang.analysis import arithmetic, proof, values, vocabulary
 from pdelang.analysis.definiteness import prove_definite
 from pdelang.analysis.ledger import Trainable
-from pdelang.analysis.scope import Alias, Scope, Tensor, Variable
+from pdelang.analysis.scope import Alias, Defined, Scope, Tensor, Variable
 from pdelang.errors import SpecError
 from pdelang.geometry.invariants import family_basis, gram_matrix, invariant_members
 from pdelang.geometry.spaces import Space
@@ -21,10 +21,14 @@ _WEIGHT_RANGE = (0.4, 1.5)
 _COUPLING_RANGE = (-0.1, 0.1)
 _VECTOR_RANGE = (-0.5, 0.5)
 
+# Stands for `inf` in a metric, where it forbids a direction.
+INFINITE = sympy.Symbol("inf", positive=True)
+
 _CHOICES = frozenset({
     *vocabulary.BOUNDARIES, *vocabulary.REDUCTIONS, *vocabulary.SEMIRINGS, *vocabulary.SPACES,
     *vocabulary.METRIC_FAMILIES, *vocabulary.TRUTHS, *vocabulary.GROUPS, "invariant", "uniform", "none",
     *vocabulary.ORDERS, *vocabulary.LAPLACIANS,
+    "gauge",
 })  # fmt: skip
 
 
@@ -38,6 +42,20 @@ def alias(name: syntax.Name, node: syntax.Expression, scope: Scope) -> Alias:
     elif varying := sorted(map(str, result.value.free_symbols - scope.ledger.unknowns)):
         raise SpecError(f"`{name.text}` must be a constant, but it depends on {listing(varying)}", node.span)
     return result
+
+
+def declare_term(definition: syntax.Definition, scope: Scope) -> Defined:
+    """Its body is checked at each call, where the space is known."""
+    name = definition.name
+    if name.text in (*vocabulary.TERMS, *vocabulary.OPERATORS, *vocabulary.STEPS, *arithmetic.FUNCTIONS):
+        raise SpecError(f"the name `{name.text}` is reserved", name.span)
+    own = Scope({}, scope.ledger)
+    for parameter, previous in zip(definition.parameters, (None, *definition.parameters), strict=False):
+        own = own.bind(Alias(parameter.name, parameter.name, scope))
+        if previous and previous.default and not parameter.default:
+            message = f"`{parameter.name.text}` has no default, but follows an argument that has one"
+            raise SpecError(message, parameter.name.span)
+    return Defined(name, definition, scope)
 
 
 def declare_param(statement: syntax.Param, scope: Scope) -> Variable:
@@ -84,7 +102,9 @@ def tensor(
     label = (name or node).text
     subject = f"the {kind} `{label}`" if len(label) <= 60 else f"the {kind} on line {node.span.line}"
     value = _written_value(kind, node, scope, space, name)
-    _check_degree(kind, value, node, space)
+    if kind == "metric":
+        value = value.xreplace({sympy.oo: INFINITE})
+    check_degree(kind, value, node, space)
     proof.prove_invariant(value, space, subject, node, proof.remedy(space, kind))
     value = space.at_origin(value)
     if value.has(sympy.nan, sympy.zoo, sympy.oo, -sympy.oo, sympy.I):
@@ -175,7 +195,7 @@ def _triangular_member(
     return sympy.Add(*(row**2 for row in factor * sympy.Matrix(space.coframe)))
 
 
-def _check_degree(kind: str, value: sympy.Expr, node: syntax.Expression, space: Space) -> None:
+def check_degree(kind: str, value: sympy.Expr, node: syntax.Expression, space: Space) -> None:
     if kind == "vector":
         own, other, degree, shape = space.vectors, space.covectors, 1, "linear"
     else:

@@ -23,6 +23,7 @@ def prove_definite(form: sympy.Expr, space: Space, subject: str, place: syntax.N
     gram = gram_matrix(form, space.coframe)
     fix = _FIX.format(" + ".join(f"{w}^2*{d}^2" for w, d in zip("abcde", space.coframe, strict=False)))
     for point in sample_points(gram.free_symbols):
+        point = {symbol: abs(value) if symbol.is_positive else value for symbol, value in point.items()}
         matrix = np.array([value_at(entry, point) for entry in gram]).reshape(gram.shape)
         if defect := _defect(matrix, space):
             where = ", ".join(f"{symbol} = {value:.3g}" for symbol, value in point.items())

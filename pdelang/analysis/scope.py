@@ -50,7 +50,16 @@ class Tensor:
     on: Callable[[Space], sympy.Expr]
 
 
-Binding: TypeAlias = Alias | Variable | Tensor
+@dataclass(frozen=True)
+class Defined:
+    """A `term`, with the names that its body sees."""
+
+    name: syntax.Name
+    definition: syntax.Definition
+    scope: Scope
+
+
+Binding: TypeAlias = Alias | Variable | Tensor | Defined
 
 
 @dataclass(frozen=True)
@@ -109,6 +118,8 @@ class Scope:
                 if space is None:
                     raise SpecError(f"expected a number, but `{word}` is a {tensor.kind}", node.span)
                 return tensor.on(space)
+            case Defined():
+                raise SpecError(f"`{word}` is a term, and needs its arguments", node.span)
         known = _CONSTANTS | (space.symbols if space else {})
         if word in known:
             return known[word]
@@ -121,10 +132,12 @@ class Scope:
 
     def _unknown_function(self, node: syntax.Call, space: Space | None) -> SpecError:
         word = node.function.text
-        if word in (*vocabulary.TERMS, *vocabulary.STEPS, *vocabulary.METRIC_FAMILIES, "uniform"):
+        terms = (*vocabulary.TERMS, *vocabulary.FLOWS, *vocabulary.OPERATORS)
+        is_derivative = isinstance(self.names.get(word), Tensor | Defined) or (
+            space and word in space.symbols
+        )
+        if is_derivative or word in (*terms, *vocabulary.STEPS, *vocabulary.METRIC_FAMILIES, "uniform"):
             return SpecError(f"`{word}(...)` cannot be part of this expression", node.span)
-        unsupported = [*vocabulary.UNSUPPORTED_TERMS, *(space.symbols if space else ())]
-        unsupported += [name for name, binding in self.names.items() if isinstance(binding, Tensor)]
-        error = vocabulary.unknown_word("function", word, node.function, arithmetic.FUNCTIONS, unsupported)
-        others = suggestion(word, (*vocabulary.TERMS, *vocabulary.METRIC_FAMILIES, "uniform"))
+        error = vocabulary.unknown_word("function", word, node.function, arithmetic.FUNCTIONS)
+        others = suggestion(word, (*terms, *vocabulary.METRIC_FAMILIES, "uniform"))
         return SpecError(error.message, error.span, (*others, *error.notes))

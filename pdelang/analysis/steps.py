@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Sequence
 
 from pdelang import ir
 from pdelang.analysis import checked, terms, vocabulary
 from pdelang.analysis.calls import Field, origin
+from pdelang.analysis.formulas import FormulaReader, has_derivatives
 from pdelang.analysis.pointwise import pointwise, substitute
-from pdelang.analysis.scope import Scope
+from pdelang.analysis.scope import Defined, Scope
 from pdelang.analysis.settings import Settings
 from pdelang.analysis.sphere_steps import read_step
 from pdelang.errors import SpecError
@@ -80,11 +82,23 @@ class Flow:
         settings: Settings,
     ) -> str:
         field = self.fields["u"]
-        reader = terms.TermReader(
-            scope, settings, self._grid("u", statement, scope, settings), field.channels
-        )
-        evolution = reader.evolution(value, origin(statement))
-        return self._append("evolve", statement if output else value, evolution, field, output=output)
+        grid = self._grid("u", statement, scope, settings)
+        formulas = FormulaReader(scope.ledger, grid.space, self.fields, ["u"])
+        reader = terms.TermReader(scope, settings, grid, field.channels)
+        evolution = reader.evolution(value, origin(statement), formulas)
+        self._common_shape(formulas.inputs, value)
+        node = statement if output else value
+        return self._append("evolve", node, evolution, field, tuple(formulas.inputs), output)
+
+    def _common_shape(self, inputs: Sequence[str], place: syntax.Node) -> Field:
+        if not inputs:
+            raise SpecError("this expression reads no field", place.span, ("name a number with `const`",))
+        field = self.fields[inputs[0]]
+        for other in inputs[1:]:
+            shape = self.fields[other]
+            if shape.layout != field.layout or shape.channels.conflicts_with(field.channels):
+                raise SpecError(f"`{inputs[0]}` has {field}, but `{other}` has {shape}", place.span)
+        return field
 
     def _assign(self, statement: syntax.Assignment, scope: Scope, settings: Settings) -> None:
         name, value = statement.name.text, statement.value
@@ -101,14 +115,15 @@ class Flow:
         read = (part.text for part in syntax.walk(value) if isinstance(part, syntax.Name))
         inputs = tuple(dict.fromkeys(word for word in read if word in self.fields))
         grid = self._grid(inputs[0] if inputs else "u", statement, scope, settings)
+        if has_derivatives(value, scope, grid.space):
+            reader = FormulaReader(scope.ledger, grid.space, self.fields, [])
+            formula = reader.formula(value, scope, self.fields[inputs[0] if inputs else "u"].channels)
+            field = self._common_shape(reader.inputs, value)
+            flow = checked.Flow(origin(statement), grid, settings.boundary, len(reader.inputs), (formula,))
+            self._append("derive", statement, flow, field, tuple(reader.inputs), name)
+            return
         expression = pointwise(value, inputs, scope, grid.space)
-        if not inputs:
-            raise SpecError("this expression reads no field", value.span, ("name a number with `const`",))
-        field = self.fields[inputs[0]]
-        for other in inputs[1:]:
-            shape = self.fields[other]
-            if shape.layout != field.layout or shape.channels.conflicts_with(field.channels):
-                raise SpecError(f"`{inputs[0]}` has {field}, but `{other}` has {shape}", value.span)
+        field = self._common_shape(inputs, value)
         if inputs == (name,) and expression == Input(0):
             raise SpecError("this step would do nothing", statement.span)
         scope.ledger.use(expression, field.channels, value)
@@ -123,7 +138,7 @@ class Flow:
 
     def _call(self, node: syntax.Call, scope: Scope, settings: Settings) -> None:
         kind, field = node.function.text, self.fields["u"]
-        if kind in vocabulary.TERMS:
+        if kind in (*vocabulary.TERMS, *vocabulary.FLOWS) or isinstance(scope.names.get(kind), Defined):
             raise SpecError(f"`{kind}` is a term, not a step", node.span, (f"write `du/dt = {node.text}`",))
         if kind not in vocabulary.STEPS:
             raise vocabulary.unknown_word(

@@ -1,7 +1,8 @@
-"""The named terms of `du/dt`."""
+"""The terms of `du/dt`."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +10,9 @@ from dataclasses import dataclass
 import sympy
 
 from pdelang import ir
-from pdelang.analysis import arithmetic, checked, declarations, limits, values, vocabulary
+from pdelang.analysis import checked, declarations, limits, values, vocabulary
+from pdelang.analysis.calculus import Formula
+from pdelang.analysis.formulas import FormulaReader
 from pdelang.analysis.ledger import Channels
 from pdelang.analysis.scope import Scope
 from pdelang.analysis.settings import Settings
@@ -19,7 +22,6 @@ from pdelang.geometry.grids import Grid
 from pdelang.geometry.invariants import gram_matrix
 from pdelang.geometry.polynomials import vanishes
 from pdelang.grammar import syntax
-from pdelang.grammar.spelling import listing
 
 _DEFAULT_ALPHA = 1.3
 
@@ -53,6 +55,18 @@ def is_term(node: syntax.Expression) -> bool:
     return isinstance(node, syntax.Call) and node.function.text in vocabulary.TERMS
 
 
+def _sum(summands: list[tuple[syntax.Expression, float]]) -> syntax.Expression:
+    scaled: list[syntax.Expression] = []
+    for node, factor in summands:
+        number = syntax.Number(node.span, repr(factor))
+        text = f"{factor:g}*({node.text})"
+        scaled.append(node if factor == 1 else syntax.Operation(node.span, text, "mul", (number, node)))
+    total, *others = scaled
+    for node in others:
+        total = syntax.Operation(total.span, f"{total.text} + {node.text}", "add", (total, node))
+    return total
+
+
 @dataclass(frozen=True)
 class TermReader:
     """Reads terms that act on a field with the given grid and channels."""
@@ -62,19 +76,33 @@ class TermReader:
     grid: Grid
     channels: Channels
 
-    def evolution(self, node: syntax.Expression, origin: str) -> checked.Evolution:
-        terms = tuple(self._term(term, factor) for term, factor in self._summands(node, 1.0))
-        return checked.Evolution(
-            origin, self.grid, self.settings.boundary, terms, self.settings.time, self.settings.rounds
-        )
+    def evolution(
+        self, node: syntax.Expression, origin: str, formulas: FormulaReader
+    ) -> checked.Evolution | checked.Flow:
+        """Neighbouring expression terms are summed, and read by `formulas`."""
+        settings, parts = self.settings, list[checked.Evolution | Formula]()
+        for named, group in itertools.groupby(self._summands(node, 1.0), lambda summand: is_term(summand[0])):
+            if named:
+                terms = tuple(
+                    self._term(term, factor) for term, factor in group if isinstance(term, syntax.Call)
+                )
+                parts.append(
+                    checked.Evolution(
+                        origin, self.grid, settings.boundary, terms, settings.time, settings.rounds
+                    )
+                )
+            else:
+                parts.append(formulas.formula(_sum(list(group)), self.scope, self.channels))
+        if len(parts) == 1 and isinstance(parts[0], checked.Evolution):
+            return parts[0]
+        timing = settings.time, settings.rounds, "steps" in settings.nodes
+        return checked.Flow(origin, self.grid, settings.boundary, len(formulas.inputs), tuple(parts), *timing)
 
-    def _summands(self, node: syntax.Expression, factor: float) -> Iterator[tuple[syntax.Call, float]]:
-        if isinstance(node, syntax.Call) and is_term(node):
+    def _summands(self, node: syntax.Expression, factor: float) -> Iterator[tuple[syntax.Expression, float]]:
+        holders = [any(map(is_term, syntax.walk(child))) for child in syntax.children(node)]
+        if is_term(node) or not any(holders):
             yield node, factor
             return
-        holders = [any(map(is_term, syntax.walk(child))) for child in syntax.children(node)]
-        if not any(holders):
-            raise self._not_a_term(node)
         match node.operator if isinstance(node, syntax.Operation) else None, syntax.children(node), holders:
             case "add", operands, _:
                 for operand in operands:
@@ -83,8 +111,9 @@ class TermReader:
                 yield from self._summands(term, factor * self._factor(constant))
             case "div", (term, constant), [True, False]:
                 yield from self._summands(term, factor / self._factor(constant))
-            case "sub", (_, other), [_, False]:
-                raise self._not_a_term(other)
+            case "sub", (term, other), [_, False]:
+                yield from self._summands(term, factor)
+                yield other, -factor
             case "sub" | "neg", _, _:
                 hint = "to reverse a term, write `convection(-c)`, or swap dilation and erosion"
                 raise SpecError("a named term cannot be subtracted or negated", node.span, (hint,))
@@ -96,16 +125,6 @@ class TermReader:
             return values.number(self.scope, node, _FACTOR)
         except SpecError as error:
             raise SpecError(error.message, error.span, (*error.notes, _TERM_HINT)) from None
-
-    def _not_a_term(self, node: syntax.Expression) -> SpecError:
-        known = (*arithmetic.FUNCTIONS, *self.grid.space.symbols, *self.scope.names)
-        for call in syntax.walk(node):
-            if isinstance(call, syntax.Call) and (word := call.function.text) not in known:
-                return vocabulary.unknown_word(
-                    "term", word, call.function, vocabulary.TERMS, vocabulary.UNSUPPORTED_TERMS
-                )
-        notes = (f"supported here: calls of {listing(vocabulary.TERMS)}",)
-        return SpecError("expression terms in `du/dt` are not supported", node.span, notes)
 
     def _term(self, node: syntax.Call, factor: float) -> checked.Term:
         duration = self.settings.time * factor / self.settings.rounds
@@ -172,6 +191,11 @@ class TermReader:
         self, node: syntax.Expression, term: syntax.Call, weight_scale: float
     ) -> sympy.ImmutableMatrix:
         form = declarations.tensor("metric", node, self.scope, self.grid.space)
+        if form.has(declarations.INFINITE):
+            hint = (
+                "`inf` is for `tv`, `mcf`, `perona_malik` and other expression terms; here use a large weight"
+            )
+            raise SpecError(f"the metric of `{term.function.text}` is not finite", node.span, (hint,))
         gram = gram_matrix(form, self.grid.space.coframe)
         self._rescale_draw(form, weight_scale / self.grid.unit)
         self._use(tuple(gram), term)

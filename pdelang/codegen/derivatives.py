@@ -16,7 +16,7 @@ def derivative(expression: Expression, variable: Entry | Input) -> Expression:
         unchanging = slopes[2] == slopes[3] == ZERO
         return ZERO if unchanging else call("if_less", *expression.arguments[:2], *slopes[2:])
     total: Expression = ZERO
-    for partial, slope in zip(_partials(expression), slopes, strict=True):
+    for partial, slope in zip(partials(expression), slopes, strict=True):
         term = _product(partial, slope)
         if expression.function in _SINGULAR and term != ZERO and "if_less" in functions(slope):
             # What a max or a min has masked stays masked, even by an infinite factor.
@@ -25,7 +25,7 @@ def derivative(expression: Expression, variable: Entry | Input) -> Expression:
     return total
 
 
-def _partials(result: Call) -> tuple[Expression, ...]:
+def partials(result: Call) -> tuple[Expression, ...]:
     """The derivative of a call with respect to each of its arguments."""
     a, b = result.arguments[0], result.arguments[-1]
     match result.function:

@@ -139,4 +139,4 @@ def _variance_fix(equation: checked.Diffusion, t: float, gram: NDArray[np.float6
             break
     is_narrow = 2 * t < np.linalg.eigvalsh(gram)[0] * max(grid.spacing) ** 2
     advice = f"narrower than a sample: {_WIDEN}" if is_narrow else "too wide: use more `steps`"
-    return f"no window would do, and `laplacian` is not supported. The kernel is {advice}"
+    return f"no window would do, but `laplacian(u, G)` needs none. The kernel is {advice}"
