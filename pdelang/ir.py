@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdelang.expression import Entry, Expression, entries
+from pdelang.graph import Graph
 from pdelang.sphere_ir import SphereStep
 
 Boundary: TypeAlias = Literal["edge", "zero", "periodic", "reflect"]
@@ -163,6 +164,50 @@ class Pointwise:
 
 
 @dataclass(frozen=True)
+class Explicit:
+    """Replace `Input(0)` by the graph's result, `steps` times. `term` is the spec's text for it."""
+
+    term: str
+    graph: Graph
+    steps: int
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return self.graph.entries
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A gauge frame: the results of `frame`, on field number `field` after `steps` steps of `smoothing`."""
+
+    field: int
+    smoothing: Graph
+    steps: int
+    frame: Graph
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Apply the parts in order, `rounds` times, to the first of `fields` fields of one shape.
+
+    The graphs' inputs are the fields, and then the results of `fits`, which pass no gradient.
+    """
+
+    origin: str
+    layout: Layout
+    periodic: bool
+    fields: int
+    fits: tuple[Fit, ...]
+    parts: tuple[Explicit | Evolve, ...]
+    rounds: int
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        readers = (*self.parts, *(fit.frame for fit in self.fits))
+        return entries(*(entry for reader in readers for entry in reader.entries))
+
+
+@dataclass(frozen=True)
 class Project:
     """Reduce over the fibres. A sum or a mean multiplies fibre f by `measure[f]`, if there is one."""
 
@@ -253,8 +298,9 @@ class Resample:
 
 
 Primitive: TypeAlias = (
-    Evolve | Pointwise | Project | Mix | BatchNorm | Lift | Convolve | CakeLift | Pool | Resample | SphereStep
-)
+    Evolve | Flow | Pointwise | Project | Mix | BatchNorm | Lift | Convolve | CakeLift | Pool | Resample
+    | SphereStep
+)  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import sympy
 
 from pdelang import ir
+from pdelang.analysis.calculus import Formula
 from pdelang.errors import Span
 from pdelang.expression import Expression
 from pdelang.geometry.grids import Grid, Window
@@ -65,6 +66,28 @@ class Evolution:
     time: float
     rounds: int
 
+    @property
+    def formula(self) -> str:
+        return " ".join(term.formula for term in self.terms)
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A `du/dt` with expression terms, of `fields` fields. Without a `time`, the value of its one formula."""
+
+    origin: str
+    grid: Grid
+    boundary: ir.Boundary
+    fields: int
+    parts: tuple[Evolution | Formula, ...]
+    time: float | None = None
+    rounds: int = 1
+    rounds_given: bool = False
+
+    @property
+    def formula(self) -> str:
+        return " ".join(f"+ {p.text}" if isinstance(p, Formula) else p.formula for p in self.parts)
+
 
 @dataclass(frozen=True)
 class Lifting:
@@ -90,7 +113,7 @@ class Convolution:
 
 
 Operation: TypeAlias = (
-    Evolution | Lifting | Convolution | SphereStep
+    Evolution | Flow | Lifting | Convolution | SphereStep
     | ir.Pointwise | ir.Project | ir.Mix | ir.BatchNorm | ir.CakeLift | ir.Pool | ir.Resample
 )  # fmt: skip
 

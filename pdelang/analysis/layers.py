@@ -18,7 +18,6 @@ from pdelang.analysis.steps import Flow
 from pdelang.errors import SpecError, UnusedError
 from pdelang.geometry.grids import Grid
 from pdelang.grammar import syntax
-from pdelang.grammar.spelling import listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +43,7 @@ def read_file(items: Iterable[syntax.Item]) -> Iterator[Template]:
                 with depth_guard(item):
                     scope = scope.bind(declarations.alias(item.name, item.value, scope))
             case syntax.Definition():
-                notes = (f"the supported terms are {listing(vocabulary.TERMS)}",)
-                raise SpecError("`term` definitions are not supported", item.name.span, notes)
+                scope = scope.bind(declarations.declare_term(item, scope))
             case syntax.Semiring():
                 notes = ("dilation and erosion support `maxplus` and `log(mu)`, and `mix` supports `linear`",)
                 raise SpecError("`semiring` definitions are not supported", item.name.span, notes)

@@ -10,6 +10,8 @@ from pdelang.grammar import syntax
 from pdelang.grammar.spelling import listing, suggestion
 
 TERMS = ("convection", "diffusion", "dilation", "erosion")
+FLOWS = ("tv", "mcf", "perona_malik", "laplacian")
+OPERATORS = ("grad", "div", "dot", "norm")
 STEPS = ("lift", "cake_lift", "convolve", "mix", "batchnorm", "pool", "resample", "project", "chebyshev")
 BOUNDARIES = ("edge", "zero", "periodic", "reflect")
 REDUCTIONS = ("max", "min", "sum", "mean")
@@ -22,7 +24,6 @@ SEMIRINGS = ("linear", "maxplus", "minplus", "log")
 TRUTHS = ("true", "false")
 
 # Words that parse and have a meaning, but no implementation.
-UNSUPPORTED_TERMS = ("tv", "mcf", "perona_malik", "grad", "div", "norm", "laplacian")
 UNSUPPORTED_STEPS = ()
 UNSUPPORTED_GROUPS = ()
 UNSUPPORTED_SPACES = ("point",)

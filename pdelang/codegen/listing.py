@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from pdelang import ir, sphere_ir
 from pdelang.codegen.printer import print_with_slopes
+from pdelang.codegen.stages import listing
 from pdelang.expression import Expression
 
 
@@ -25,6 +26,14 @@ def _details(step: ir.Step) -> Iterator[str]:
             for stencil in stencils:
                 yield f"{stencil.term}: {len(stencil.taps)} taps, {stencil.semiring}, {stencil.boundary}"
                 yield from (f"  {line}" for line in _weights(stencil.weights))
+        case ir.Flow(_, _, _, _, fits, parts, rounds):
+            yield f"rounds: {rounds}, gauge frames: {len(fits)}"
+            for part in parts:
+                if isinstance(part, ir.Evolve):
+                    yield from (f"  {line}" for line in _details(ir.Step(step.name, part)))
+                else:
+                    yield f"{part.term}: {part.steps} step(s)"
+                    yield from (f"  {line}" for line in listing(part.graph))
         case ir.Pointwise(_, _, expression):
             yield from _formulas("value", [expression], step.inputs)
         case ir.Project(_, layout, reduction):

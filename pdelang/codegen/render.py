@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import jinja2
 
-from pdelang.codegen import plans, printer, tiling
+from pdelang.codegen import plans, printer, stages, sweeps, tiling
 from pdelang.codegen.dialect import THREADS, WIDE_THREADS, Dialect, winner_bytes
 from pdelang.codegen.graphs import GRAPH_TILE, graph_span
 from pdelang.expression import Input
@@ -18,6 +18,7 @@ from pdelang.ir import (
     LARGEST_SPEED,
     WHOLE_SHIFT_TOLERANCE,
     Evolve,
+    Flow,
     Mix,
     Pointwise,
     Program,
@@ -25,12 +26,13 @@ from pdelang.ir import (
 )
 from pdelang.sphere_ir import GraphKernel, SphereStep, kernels_of
 
-Generated: TypeAlias = Evolve | Pointwise | Project | Mix | GraphKernel
+Generated: TypeAlias = Evolve | Flow | Pointwise | Project | Mix | GraphKernel
 
 
-def render(primitive: Generated, dialect: Dialect) -> str:
+def render(primitive: Generated, dialect: Dialect, passes: tuple[str, ...] = ("forward", "backward")) -> str:
+    """Only a flow can leave out one of its `passes`."""
     template = _environment().get_template(f"{type(primitive).__name__.lower()}.j2")
-    text = template.render(op=primitive, dialect=dialect, target=dialect.target)
+    text = template.render(op=primitive, dialect=dialect, target=dialect.target, passes=passes)
     return re.sub(r"\n{3,}", "\n\n", re.sub(r" +\n", "\n", text)).strip() + "\n"
 
 
@@ -38,7 +40,7 @@ def render_program(program: Program, dialect: Dialect) -> dict[str, str]:
     """The source of each step that has generated kernels, by the step's name."""
     return {
         step.name: render(step.primitive, dialect)
-        for step in program.steps
+        for step in sweeps.with_named_terms(program.steps)
         if isinstance(step.primitive, Generated)
         and (not isinstance(step.primitive, Mix) or plans.has_kernels(step.primitive))
     } | {
@@ -53,7 +55,7 @@ def join_sources(program: Program, dialect: Dialect) -> str:
     """Every step's source, for reading. Each is compiled by itself."""
     sources = render_program(program, dialect)
     parts = []
-    for step in program.steps:
+    for step in sweeps.with_named_terms(program.steps):
         title = printer.comment(f"{program.name}, step {step.name}")
         own = "\n".join(source for name, source in sources.items() if name.partition(".")[0] == step.name)
         parts.append(f"// ===== {title} =====\n" + (own or "// torch runs this step.\n"))
@@ -74,6 +76,7 @@ def _environment() -> jinja2.Environment:
         entry_name=printer.entry_name,
         identifier=printer.identifier,
         literal=printer.literal,
+        side_name=stages.side_name,
         table=printer.table,
         parameters=plans.parameters_of,
     )
@@ -86,6 +89,8 @@ def _environment() -> jinja2.Environment:
         WIDE_THREADS=WIDE_THREADS,
         product=math.prod,
         moment_tile=plans.moment_tile,
+        FLOW_PAD=sweeps.PAD,
+        plan_flow=sweeps.plan_flow,
         plan_evolve=plans.plan_evolve,
         print_with_slopes=printer.print_with_slopes,
         indexed=lambda name, count: [f"{name}[{i}]" for i in range(count)],

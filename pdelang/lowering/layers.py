@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pdelang import ir, sphere_ir
 from pdelang.analysis import checked
@@ -13,6 +13,7 @@ from pdelang.lowering import kernels
 from pdelang.lowering.bases import convolve, lift
 from pdelang.lowering.convection import interpolation
 from pdelang.lowering.effects import Effect, effect
+from pdelang.lowering.flows import lower_formula
 from pdelang.lowering.sphere import sphere_term
 from pdelang.lowering.windows import WindowError, sample
 
@@ -57,7 +58,28 @@ def _primitive(operation: checked.Operation, layer: checked.Layer, findings: Fin
         case checked.Evolution():
             stencils = tuple(_stencil(term, operation, layer, findings) for term in operation.terms)
             return ir.Evolve(operation.origin, operation.grid.layout, stencils, operation.rounds)
+        case checked.Flow():
+            return _flow(operation, layer, findings)
     return operation
+
+
+def _flow(flow: checked.Flow, layer: checked.Layer, findings: Findings) -> ir.Flow:
+    fits: list[ir.Fit] = []
+    parts: list[ir.Explicit | ir.Evolve] = []
+    for part in flow.parts:
+        if isinstance(part, checked.Evolution):
+            named = _primitive(replace(part, rounds=1), layer, findings)
+            assert isinstance(named, ir.Evolve)
+            parts.append(named)
+        else:
+            lowered = lower_formula(part, flow, layer, fits)
+            findings.kernels += [f"{part.text}: {lowered.summary}"] if lowered.summary else []
+            findings.cautions += [checked.Caution(warning, part.place.span) for warning in lowered.warnings]
+            parts.append(lowered.part)
+    periodic = flow.boundary == "periodic"
+    return ir.Flow(
+        flow.origin, flow.grid.layout, periodic, flow.fields, tuple(fits), tuple(parts), flow.rounds
+    )
 
 
 def _stencil(

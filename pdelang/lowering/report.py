@@ -16,7 +16,9 @@ def report(signature: str, layer: checked.Layer, program: ir.Program, findings: 
     groups = {layer.grid.space.group.name: None} | {
         step.operation.grid.space.group.name: None
         for step in layer.steps
-        if isinstance(step.operation, checked.Evolution | checked.Lifting | checked.Convolution)
+        if isinstance(
+            step.operation, checked.Evolution | checked.Flow | checked.Lifting | checked.Convolution
+        )
     }
     verdict = f"the continuous layer is equivariant under {' ∩ '.join(groups)}"
     sections = {
@@ -39,8 +41,8 @@ def _section(title: str, entries: Sequence[str]) -> list[str]:
 
 def describe_step(step: checked.Step) -> Iterator[str]:
     yield step.node.text
-    if isinstance(step.operation, checked.Evolution):
-        formula = " ".join(term.formula for term in step.operation.terms).removeprefix("+ ")
+    if isinstance(step.operation, checked.Evolution | checked.Flow) and step.operation.time:
+        formula = step.operation.formula.removeprefix("+ ")
         yield f"  ∂u/∂t = {formula}, until t = {step.operation.time:g} in {step.operation.rounds} round(s)"
 
 

@@ -109,7 +109,7 @@ class Layer(nn.Module):
             inputs += [
                 checked_parameter(name, getattr(self, name), shape, inputs[0]) for name, shape in parameters
             ]
-            if isinstance(step.primitive, ir.Evolve | ir.Pointwise | ir.Project):
+            if isinstance(step.primitive, ir.Evolve | ir.Flow | ir.Pointwise | ir.Project):
                 fields[step.output] = dispatch.run(step.primitive, description, inputs)
                 continue
             child, result = getattr(self, step.name), None
@@ -179,7 +179,7 @@ def _stage(program: ir.Program, index: int) -> _Stage:
     for later in reversed(program.steps[index + 1 :]):
         needed = (needed - {later.output}) | set(later.inputs)
     done = tuple(sorted(set(step.inputs) - (needed - {step.output})))
-    if not isinstance(step.primitive, ir.Evolve | ir.Pointwise | ir.Project | SphereEvolve):
+    if not isinstance(step.primitive, ir.Evolve | ir.Flow | ir.Pointwise | ir.Project | SphereEvolve):
         return _Stage(step, "", (), done)
     names = () if isinstance(step.primitive, ir.Project) else parameters_of(step.primitive.entries)
     shapes = {declared.name: declared.shape for declared in program.parameters}

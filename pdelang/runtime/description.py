@@ -11,14 +11,14 @@ import json
 from functools import cache
 from typing import Any
 
-from pdelang import expression, ir, sphere_ir
+from pdelang import expression, graph, ir, sphere_ir
 from pdelang.codegen.render import Generated
 from pdelang.errors import InputError
 from pdelang.formats import FORMAT, check_format
 
 _CLASSES = {
     name: value
-    for module in (ir, sphere_ir, expression)
+    for module in (ir, sphere_ir, expression, graph)
     for name, value in vars(module).items()
     if isinstance(value, type) and dataclasses.is_dataclass(value)
 }

@@ -13,12 +13,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from pdelang.codegen.render import Generated
 from pdelang.errors import BackendError, InputError
-from pdelang.ir import Evolve, Mix, Pointwise, Project
+from pdelang.ir import Evolve, Flow, Mix, Pointwise, Project
 from pdelang.runtime import cpu, reference
 from pdelang.runtime.backends import Engine, choice, engine_for
 from pdelang.runtime.description import parse
 from pdelang.runtime.operators.base import Differentiable, Operator
 from pdelang.runtime.operators.evolve import EvolveOperator
+from pdelang.runtime.operators.flow import FlowOperator
 from pdelang.runtime.operators.graph_filter import GRAPH_OPERATORS
 from pdelang.runtime.operators.mix import MixBatchNorm, MixOperator
 from pdelang.runtime.operators.norm import TrainingBatchNorm
@@ -28,6 +29,7 @@ from pdelang.sphere_ir import GraphKernel
 
 _OPERATORS: dict[type, type[Operator[Any]]] = {
     Evolve: EvolveOperator,
+    Flow: FlowOperator,
     Mix: MixOperator,
     Pointwise: PointwiseOperator,
     Project: ProjectOperator,

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pdelang.codegen.render import Generated
 from pdelang.errors import InputError
-from pdelang.ir import Mix, Pointwise
+from pdelang.ir import Flow, Mix, Pointwise
 from pdelang.runtime.graph_shapes import check_graph_shapes
 from pdelang.sphere_ir import GraphKernel
 
@@ -22,7 +22,7 @@ def check_shapes(primitive: Generated, inputs: Sequence[Tensor]) -> None:
         check_graph_shapes(primitive, inputs)
         return
     u = inputs[0]
-    fields = primitive.fields if isinstance(primitive, Pointwise) else 1
+    fields = primitive.fields if isinstance(primitive, Pointwise | Flow) else 1
     if u.dim() < 3:
         raise _misfit(primitive, "at least 3 axes", u)
     if isinstance(primitive, Mix):
@@ -32,13 +32,12 @@ def check_shapes(primitive: Generated, inputs: Sequence[Tensor]) -> None:
     for parameter in inputs[fields:]:
         if parameter.shape[0] != u.shape[1]:
             raise _misfit(primitive, f"{parameter.shape[0]} channels", u)
+    for field in inputs[1:fields]:
+        if field.shape != u.shape or field.dtype != u.dtype or field.device != u.device:
+            raise _misfit(primitive, f"each field to be {list(u.shape)}, {u.dtype}, like the first", field)
     if isinstance(primitive, Pointwise):
-        for field in inputs[1:fields]:
-            if field.shape != u.shape or field.dtype != u.dtype or field.device != u.device:
-                raise _misfit(
-                    primitive, f"each field to be {list(u.shape)}, {u.dtype}, like the first", field
-                )
-    elif u.shape[2 : -primitive.layout.dimensions] != primitive.layout.fibre_shape or (
+        return
+    if u.shape[2 : -primitive.layout.dimensions] != primitive.layout.fibre_shape or (
         u.dim() < 2 + primitive.layout.dimensions
     ):
         layout = primitive.layout

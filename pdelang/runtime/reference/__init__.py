@@ -9,8 +9,9 @@ from torch import Tensor
 
 from pdelang.codegen.plans import parameters_of
 from pdelang.codegen.render import Generated
-from pdelang.ir import Evolve, Layout, Mix, Pointwise, Project
+from pdelang.ir import Evolve, Flow, Layout, Mix, Pointwise, Project
 from pdelang.runtime.reference.expressions import evaluate
+from pdelang.runtime.reference.flows import run_flow
 from pdelang.runtime.reference.graphs import interpret_graph
 from pdelang.runtime.reference.stencils import apply_stencil
 from pdelang.runtime.reference.tables import build_table
@@ -30,6 +31,8 @@ def interpret(primitive: Generated, inputs: Sequence[Tensor]) -> Tensor:
             for stencil, table in list(zip(stencils, tables, strict=True)) * rounds:
                 u = apply_stencil(stencil, table, u)
             return u.reshape(inputs[0].shape)
+        case Flow():
+            return run_flow(primitive, inputs, interpret)
         case Pointwise(_, fields, expression):
             parameters = dict(zip(parameters_of(primitive.entries), inputs[fields:], strict=True))
             return (
