@@ -20,7 +20,26 @@ from pdelang.expression import Call, Expression, Number
 Operation: TypeAlias = Callable[[Any, Any], Any]
 
 # Plain numbers come first, so that a counterexample is easy to follow.
-_PLAIN = (1.0, 2.0, 3.0, -1.0, -2.0, 0.0, 0.5, 0.25, 0.75, -0.5, 0.01, -0.01, 10.0, -10.0, 1e3, -1e3, 1e6, -1e6)
+_PLAIN = (
+    1.0,
+    2.0,
+    3.0,
+    -1.0,
+    -2.0,
+    0.0,
+    0.5,
+    0.25,
+    0.75,
+    -0.5,
+    0.01,
+    -0.01,
+    10.0,
+    -10.0,
+    1e3,
+    -1e3,
+    1e6,
+    -1e6,
+)
 _DRAWS, _MODERATE, _TOLERANCE = 2000, 3.0, 1e-9
 
 
@@ -110,7 +129,9 @@ def refute(algebra: Algebra) -> Counterexample | None:
 @functools.lru_cache(maxsize=64)
 def verdicts(algebra: Algebra) -> tuple[str, ...]:
     """Lines for the report, on a semiring that `refute` has passed."""
-    words = Words(_composed(algebra.add), _composed(algebra.mul), Number(algebra.zero), Number(algebra.one), A, B, C)
+    words = Words(
+        _composed(algebra.add), _composed(algebra.mul), Number(algebra.zero), Number(algebra.one), A, B, C
+    )
     tested = [name for name, law in LAWS.items() if not holds(*law(words), algebra.domain)]
     low, high = algebra.domain
     bounded = math.isfinite(low) or math.isfinite(high)

@@ -72,7 +72,9 @@ def define_semiring(node: syntax.Semiring, scope: Scope) -> NamedSemiring:
         return NamedSemiring(name, algebra)
     for known in _BUILT_IN.values():
         if holds(algebra.add, known.add, algebra.domain):
-            return NamedSemiring(name, replace(algebra, reduction=known.reduction, add=known.add, share=known.share))
+            return NamedSemiring(
+                name, replace(algebra, reduction=known.reduction, add=known.add, share=known.share)
+            )
     return NamedSemiring(name, replace(algebra, share=_share(add, algebra, lines["add"].value)))
 
 

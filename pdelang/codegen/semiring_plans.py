@@ -37,7 +37,9 @@ def plan_product(product: Product, dialect: Dialect) -> ProductPlan:
     algebra, on_gpu = product.algebra, dialect.target == "cuda"
     least, group = _GROUPED[dialect.target]
     # A winner is found again by its value, so that value must not depend on how the compiler rounds.
-    if not (algebra.selective and algebra.plain and product.terms >= least and (on_gpu or product.features_last)):
+    if not (
+        algebra.selective and algebra.plain and product.terms >= least and (on_gpu or product.features_last)
+    ):
         group = 1
     if not on_gpu:
         columns = min(max(_PANELS // product.terms // 32 * 32, 64), 512)

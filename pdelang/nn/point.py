@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from pdelang import ir
+from pdelang.codegen.render import Generated
 from pdelang.errors import InputError
+from pdelang.runtime import dispatch
 
 
 def as_rows(program: ir.Program, u: Tensor) -> Tensor:
@@ -20,6 +21,8 @@ def as_rows(program: ir.Program, u: Tensor) -> Tensor:
     return u.reshape(-1, program.channels)
 
 
-def with_channels_first(run: Callable[[Sequence[Tensor]], Tensor], fields: int, inputs: Sequence[Tensor]) -> Tensor:
+def pointwise_on_rows(primitive: Generated, description: str, inputs: Sequence[Tensor]) -> Tensor:
     """A pointwise kernel runs along points, so the rows become the points of one image."""
-    return torch.squeeze(run([*(one.T[None] for one in inputs[:fields]), *inputs[fields:]]), 0).T.contiguous()
+    assert isinstance(primitive, ir.Pointwise)
+    fields = [rows.T[None] for rows in inputs[: primitive.fields]]
+    return dispatch.run(primitive, description, [*fields, *inputs[primitive.fields :]])[0].T.contiguous()

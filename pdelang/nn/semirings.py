@@ -31,14 +31,22 @@ def initialise_fairly(algebra: Algebra, weight: Tensor, bias: Tensor | None, cen
     favoured = algebra.one if math.isfinite(algebra.one) else towards_one
     others = -towards_one if math.isinf(algebra.one) else favoured - towards_one
     if math.isfinite(algebra.zero):
-        others, favoured = algebra.zero, algebra.one if math.isfinite(algebra.one) else algebra.zero + towards_one
+        others, favoured = (
+            algebra.zero,
+            algebra.one if math.isfinite(algebra.one) else algebra.zero + towards_one,
+        )
     low, high = algebra.domain
     noise = _NOISE * min(abs(favoured - others), _PENALTY)
     for parameter in (weight,) if bias is None else (weight, bias):
-        values = torch.empty_like(parameter, memory_format=torch.contiguous_format).uniform_(-noise, noise) + others
+        values = (
+            torch.empty_like(parameter, memory_format=torch.contiguous_format).uniform_(-noise, noise)
+            + others
+        )
         if parameter is weight:
             outputs = torch.arange(len(weight), device=weight.device)
-            values.view(*weight.shape[:2], -1)[outputs, outputs % weight.shape[1], centre] += favoured - others
+            values.view(*weight.shape[:2], -1)[outputs, outputs % weight.shape[1], centre] += (
+                favoured - others
+            )
         # Beyond the domain a weight would get no gradient.
         values = torch.where(values < low, 2 * low - values, values)
         parameter.copy_(torch.where(values > high, 2 * high - values, values))

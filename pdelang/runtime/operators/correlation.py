@@ -27,13 +27,9 @@ class CorrelationOperator(SemiringOperator[Correlation]):
     def plan(self) -> CorrelationPlan:
         return plan_correlation(self.primitive)
 
-    @cached_property
-    def table_shape(self) -> tuple[int, ...]:
-        return self.primitive.table_shape
-
     def allocate(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
         u, algebra = inputs[0], self.primitive.algebra
-        outputs, channels, _, neighbours, taps = self.table_shape
+        outputs, channels, _, neighbours, taps = self.primitive.table_shape
         out = fresh(u, (u.shape[0], outputs, *u.shape[2:]))
         if any(needs) and algebra.selective:
             return [out, self.winners(out, channels * neighbours * taps)]
@@ -45,7 +41,9 @@ class CorrelationOperator(SemiringOperator[Correlation]):
         out, *kept = results = self.allocate(inputs, needs)
         suspected = u.new_zeros((), dtype=torch.int32) if algebra.selective and not self.on_gpu else None
         padded = self._padded("pad_field", u, 1, suspected)
-        extra: Sequence[Argument] = (kept or [None, None]) if algebra.reduction == "log" else (kept or [None]) if algebra.selective else (bias or [None])
+        extra: Sequence[Argument] = (kept if algebra.selective else bias) or [None]
+        if algebra.reduction == "log":
+            extra = kept or [None, None]
         self._by_blocks("correlation_forward", out, 0, padded, suspected, table, out, *extra)
         if algebra.reduction == "other" and kept:
             kept[0].copy_(out)
@@ -56,7 +54,7 @@ class CorrelationOperator(SemiringOperator[Correlation]):
     ) -> Gradients:
         (u, table, *bias), algebra = inputs, self.primitive.algebra
         if algebra.selective:
-            images, depth, height, width = sizes = self._sizes(u)
+            images, _, _, width = sizes = self._sizes(u)
             lines = grad.numel() // width
             span, units = self.lines(lines, width)
             if not self.on_gpu:
@@ -91,7 +89,7 @@ class CorrelationOperator(SemiringOperator[Correlation]):
         self, u: Tensor, padded: Tensor | None, table: Tensor, grad: Tensor, levels: Tensor | None
     ) -> Tensor:
         images, depth, height, width = sizes = self._sizes(u)
-        outputs, channels, _, neighbours, _ = self.table_shape
+        outputs, channels, _, neighbours, _ = self.primitive.table_shape
         blocks = images * depth * -(-height // self.plan.rows)
         # A slice stays in the cache for all of its runs, unless its partial sums would outgrow the field.
         most = max((u.numel() + grad.numel()) // table.numel(), 1)
@@ -108,10 +106,13 @@ class CorrelationOperator(SemiringOperator[Correlation]):
         return u.shape[0], *[1] * (3 - dimensions), *u.shape[-dimensions:]
 
     def _volumes(self, u: Tensor) -> int:
-        return u.shape[0] * u.shape[1] * self.table_shape[2]
+        return u.shape[0] * u.shape[1] * self.primitive.table_shape[2]
 
     def _grown(self, u: Tensor, reaches: int) -> list[int]:
-        return [size + 2 * reaches * reach for size, reach in zip(self._sizes(u)[1:], self.plan.reach, strict=True)]
+        return [
+            size + 2 * reaches * reach
+            for size, reach in zip(self._sizes(u)[1:], self.plan.reach, strict=True)
+        ]
 
     def _padded(self, kernel: str, u: Tensor, reaches: int, *flag: Tensor | None) -> Tensor:
         depth, height, width = self._grown(u, reaches)

@@ -106,7 +106,12 @@ class ProductOperator(SemiringOperator[Product]):
             self.launch("product_forward", tasks, points, u, weight, *results, band, scratch, workers=workers)
 
     def _shifted(
-        self, inputs: Sequence[Tensor], factors: Sequence[Tensor], out: Tensor, normalisers: Tensor | None, exact: Tensor
+        self,
+        inputs: Sequence[Tensor],
+        factors: Sequence[Tensor],
+        out: Tensor,
+        normalisers: Tensor | None,
+        exact: Tensor,
     ) -> None:
         (u, weight), (images, points), terms = inputs, self._extents(inputs[0]), self.primitive.terms
         peaks = u.new_empty(images * points), u.new_empty(len(weight))
@@ -118,7 +123,9 @@ class ProductOperator(SemiringOperator[Product]):
             torch.mm(factors[0], factors[1].T, out=out)
             lines, width = points, len(weight)
         else:
-            self.launch("shift_columns", images * -(-points // THREADS), points, THREADS, u, factors[0], peaks[0])
+            self.launch(
+                "shift_columns", images * -(-points // THREADS), points, THREADS, u, factors[0], peaks[0]
+            )
             torch.bmm(factors[1].expand(images, -1, -1), factors[0].flatten(2), out=out.flatten(2))
             lines, width = images * len(weight), points
         span, tasks = self.lines(lines, width, 4096)
@@ -139,7 +146,12 @@ class ProductOperator(SemiringOperator[Product]):
         return gradients
 
     def _gathered(
-        self, grad: Tensor, levels: Tensor, inputs: Sequence[Tensor], needs: Sequence[bool], exact: Tensor | None
+        self,
+        grad: Tensor,
+        levels: Tensor,
+        inputs: Sequence[Tensor],
+        needs: Sequence[bool],
+        exact: Tensor | None,
     ) -> Gradients:
         (u, weight), terms = inputs, self.primitive.terms
         grad, levels, rows = (_rows(one).contiguous() for one in (grad, levels, u))
@@ -147,7 +159,9 @@ class ProductOperator(SemiringOperator[Product]):
         def gather(kernel: str, own: Tensor, other: Tensor, slices: int) -> Tensor:
             partials = fresh(own, (slices, *own.shape))
             span, tasks = self.lines(slices * -(-len(own) // self.plan.owned), terms, THREADS)
-            self.launch(kernel, tasks, span, slices, len(own), len(other), own, other, grad, levels, partials, exact)
+            self.launch(
+                kernel, tasks, span, slices, len(own), len(other), own, other, grad, levels, partials, exact
+            )
             return added(partials)
 
         gradients: Gradients = [None, None]

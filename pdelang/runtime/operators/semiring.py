@@ -44,7 +44,10 @@ class SemiringOperator(Operator[Primitive]):
         u, weight = inputs
         rest = (units, *sizes, u, weight, grad, winners)
         if self.on_gpu and torch.are_deterministic_algorithms_enabled():
-            amounts, places = grad.new_empty(2, grad.numel()), grad.new_empty(2, grad.numel(), dtype=torch.long)
+            amounts, places = (
+                grad.new_empty(2, grad.numel()),
+                grad.new_empty(2, grad.numel(), dtype=torch.long),
+            )
             self.launch(kernel, units, units, 1, amounts[0], places[0], amounts[1], places[1], *rest)
             return [
                 one.new_zeros(one.numel()).index_add_(0, place, amount).view_as(one) if needed else None

@@ -74,7 +74,10 @@ def correlate(correlation: Correlation, inputs: Sequence[Tensor]) -> Tensor:
     u, table, *bias = inputs
     algebra, dimensions, fibres = correlation.algebra, correlation.layout.dimensions, len(correlation.runs)
     extents = u.shape[-dimensions:]
-    numbers = [{offset[-dimensions:]: tap for tap, offset in enumerate(correlation.offsets(f))} for f in range(fibres)]
+    numbers = [
+        {offset[-dimensions:]: tap for tap, offset in enumerate(correlation.offsets(f))}
+        for f in range(fibres)
+    ]
     offsets = list(dict.fromkeys(offset for own in numbers for offset in own))
     radii = [max(abs(offset[axis]) for offset in offsets) for axis in range(dimensions)]
     # The axes are batch, output channel, input channel, fibre and space.
@@ -89,15 +92,21 @@ def correlate(correlation: Correlation, inputs: Sequence[Tensor]) -> Tensor:
         terms: list[Tensor] = []
         for offset in offsets:
             read = source
-            for axis, (radius, step, extent) in enumerate(zip(radii, offset, extents, strict=True), -dimensions):
+            for axis, (radius, step, extent) in enumerate(
+                zip(radii, offset, extents, strict=True), -dimensions
+            ):
                 read = read.narrow(axis, radius + step, extent)
             weight = table.select(3, n)[:, :, every, [own.get(offset, 0) for own in numbers]]
-            present = [offset in own and n < len(row) for own, row in zip(numbers, correlation.sources, strict=True)]
+            present = [
+                offset in own and n < len(row) for own, row in zip(numbers, correlation.sources, strict=True)
+            ]
             if all(present):
                 term = _apply(algebra.mul, weight, read)
             else:
                 mask = torch.tensor(present, device=u.device).reshape(-1, *[1] * dimensions)
-                term = _apply(algebra.mul, weight.where(mask, 1), read.where(mask, 1)).where(mask, algebra.zero)
+                term = _apply(algebra.mul, weight.where(mask, 1), read.where(mask, 1)).where(
+                    mask, algebra.zero
+                )
             terms = [terms[0] + term] if terms and algebra.reduction == "sum" else [*terms, term]
         sums.append(summed(algebra, torch.stack(terms), 0))
     out = summed(algebra, summed(algebra, torch.stack(sums), 0), 2)
