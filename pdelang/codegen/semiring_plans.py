@@ -74,7 +74,7 @@ class CorrelationPlan:
 def plan_correlation(correlation: Correlation) -> CorrelationPlan:
     fibres, neighbours, taps = correlation.table_shape[2:]
     offsets = [list(correlation.offsets(fibre)) for fibre in range(fibres)]
-    runs = [
+    runs: list[tuple[int, ...]] = [
         (*run, first)
         for own in correlation.runs
         for run, first in zip(own, itertools.accumulate((run[3] for run in own), initial=0), strict=False)

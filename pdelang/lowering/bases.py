@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pdelang import ir
+from pdelang.algebra import LINEAR
 from pdelang.analysis import checked, limits
+from pdelang.analysis.calls import origin
 from pdelang.errors import SpecError
 from pdelang.geometry.fibres import Lattice, Neighbours
 from pdelang.geometry.grids import SLACK, Grid
+from pdelang.lowering.runs import correlation
 from pdelang.lowering.windows import WindowError, neighbours_within
 
 # Narrower bumps resolve finer detail, but alias when they turn off the grid.
@@ -43,8 +46,9 @@ def convolve(step: checked.Convolution) -> ir.Convolve:
         neighbours = neighbours_within(grid, step.size)
     except WindowError as error:
         raise SpecError(f"this kernel {error}", step.node.span, ("use a smaller size",)) from None
-    along = _along_fibre(grid, neighbours, step.size)
-    spatial = _in_space(step)
+    linear = step.algebra == LINEAR
+    along = _along_fibre(grid, neighbours, step.size, linear)
+    spatial = _in_space(step, linear)
     coefficients = (*along.shape, *spatial.shape)
     ties = np.arange(math.prod(coefficients))
     if _has_chiral_basis(grid):
@@ -54,7 +58,7 @@ def convolve(step: checked.Convolution) -> ir.Convolve:
         coefficients, members = _mirrored(np.eye(len(ties)), step.size, opposites)
         ties = members.argmax(axis=0)
     sources = tuple(map(tuple, neighbours.sources.tolist()))
-    return ir.Convolve(
+    sampled = ir.Convolve(
         step.in_channels,
         step.out_channels,
         step.bias,
@@ -64,12 +68,15 @@ def convolve(step: checked.Convolution) -> ir.Convolve:
         sources,
         ties.reshape(len(along.values), -1),
         np.broadcast_to(along.values, (len(along.values), *neighbours.sources.shape))
-        * grid.measure(neighbours),
+        * (grid.measure(neighbours) if linear else neighbours.present),
         spatial.values,
     )
+    if linear and step.out_channels:
+        return sampled
+    return replace(sampled, correlation=correlation(sampled, step.algebra, origin(step.node)))
 
 
-def _along_fibre(grid: Grid, neighbours: Neighbours, size: int) -> _Factor:
+def _along_fibre(grid: Grid, neighbours: Neighbours, size: int, linear: bool) -> _Factor:
     """`[coefficient, fibre or 1, neighbour]`: one for each shift, or on the sphere for each ring."""
     if isinstance(grid.fibre, Lattice):
         shifts = grid.fibre.shifts(size)
@@ -79,40 +86,44 @@ def _along_fibre(grid: Grid, neighbours: Neighbours, size: int) -> _Factor:
         )
     angles = np.linalg.norm(neighbours.logarithms, axis=-1) / grid.fibre.steps[0]
     rings = min(size // 2, round(angles.max())) + 1
-    return _Factor((rings,), _bumps(angles, np.arange(rings)))
+    return _Factor((rings,), (_bumps if linear else _hats)(angles, np.arange(rings)))
 
 
-def _in_space(step: checked.Lifting | checked.Convolution) -> _Factor:
-    """`[coefficient, fibre, *extents]`, with the stabiliser's turns built in."""
+def _in_space(step: checked.Lifting | checked.Convolution, linear: bool = True) -> _Factor:
+    """`[coefficient, fibre, *extents]`, with the stabiliser's turns built in.
+
+    In a semiring 0 is a weight like any other, so the basis interpolates, and ends abruptly with the window.
+    """
     grid, size = step.grid, step.size
     space, dimensions = grid.space, len(grid.spacing)
-    tapered = bool(space.group.linear_generators or space.group.mirrors)
+    turning = bool(space.group.linear_generators or space.group.mirrors)
     # A tapered kernel is zero from (size + 1)/2 on, so the samples at that radius are left out.
-    radius = (size + 1) / 2 * (1 - 2 * SLACK) if tapered else size / 2
+    radius = (size + 1) / 2 * (1 - 2 * SLACK) if turning and linear else size / 2
     extents = tuple(2 * reach + 1 for reach in grid.reach(radius))
     if size > 1 and max(extents) == 1:
         message = "at this spacing the kernel covers a single sample, so it would see no neighbour"
         raise SpecError(message, step.node.span, ("the size is in the units of `spacing`: use a larger one",))
     # The stabiliser turns this many of the frame's first axes, so only the distance within them counts.
     fixed = space.group.linear_generators[len(space.fibre) :]
-    turned = (2 if space.fibre else dimensions) if fixed or (tapered and not space.fibre) else 0
+    turned = (2 if space.fibre else dimensions) if fixed or (turning and not space.fibre) else 0
     rings = np.arange((size + 1) // 2)
-    shape = (*[size] * (dimensions - turned), *([len(rings)] if turned else [])) if tapered else extents
+    shape = (*[size] * (dimensions - turned), *([len(rings)] if turned else [])) if turning else extents
     if math.prod((*shape, grid.fibres or 1, *extents)) > limits.MAX_BASIS:
         message = f"this kernel's basis has more numbers than the limit of {limits.MAX_BASIS:,}"
         notes = ("use a smaller size, fewer samples of the fibre, or a larger spacing",)
         raise SpecError(message, step.node.span, notes)
-    if not tapered:
+    if not turning:
         return _Factor(shape, np.eye(math.prod(extents)).reshape(-1, 1, *extents))
 
     positions = grid.in_frames(grid.box(radius))
-    basis = _taper(_lengths(positions) / radius)[None]
+    relative, bumps = _lengths(positions) / radius, _bumps if linear else _hats
+    basis = (_taper(relative) if linear else (relative <= 1 + SLACK).astype(np.float64))[None]
     for axis in range(dimensions - 1, turned - 1, -1):
-        basis = _outer(basis, _bumps(positions[..., axis], np.arange(size) - size // 2))
+        basis = _outer(basis, bumps(positions[..., axis], np.arange(size) - size // 2))
     if turned:
-        basis = _outer(basis, _bumps(_lengths(positions[..., :turned]), rings))
+        basis = _outer(basis, bumps(_lengths(positions[..., :turned]), rings))
     # A kernel that is stretched over more samples weighs each of them less.
-    if any(generator.matrix.trace() for generator in space.fibre):
+    if linear and any(generator.matrix.trace() for generator in space.fibre):
         basis = basis / np.abs(np.linalg.det(grid.fibre.elements))[:, None]
     return _Factor(shape, basis.reshape(*basis.shape[:2], *extents))
 
@@ -147,6 +158,12 @@ def _bumps(positions: NDArray[np.float64], centres: NDArray[np.int64]) -> NDArra
     deviations = (positions - centres[:, None, None]) / _BUMP_WIDTH
     bumps = np.exp(-(deviations**2) / 2) / (_BUMP_WIDTH * math.sqrt(2 * math.pi))
     return np.where(bumps < 1e-8, 0.0, bumps)
+
+
+def _hats(positions: NDArray[np.float64], centres: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Linear interpolation between the centres, along a new first axis. Past the last, its value goes on."""
+    hats = 1 - np.abs(positions.clip(centres[0], centres[-1]) - centres[:, None, None])
+    return np.where(hats < SLACK, 0.0, hats)
 
 
 def _taper(relative_radius: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,23 +1,32 @@
-"""The trained linear group convolution, through torch's own."""
+"""The trained group convolution."""
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pdelang import ir
+from pdelang.algebra import LINEAR
 from pdelang.nn.checks import checked_parameter
 from pdelang.nn.kernel import CORRELATE, TrainedKernel
 from pdelang.nn.margins import cropped, padded
+from pdelang.nn.semirings import initialise_fairly, within_domain
+from pdelang.runtime import dispatch
+from pdelang.runtime.description import describe
+from pdelang.runtime.reference.semirings import summed
 
 # A block may read this many times the fibres that one of its outputs needs. Torch's convolution is so much
-# slower with few output channels that it pays to multiply by some zeros, above all in the depthwise case.
-_DENSE_EXCESS, _DEPTHWISE_EXCESS = 2.5, 8
+# slower with few output channels that it pays to multiply by some zeros.
+_EXCESS = 2.5
 # With this many output channels, one fibre alone fills the processor's vectors.
 _WIDE = 16
+# Interpolation multiplies most coefficients by 0, which an infinite one would turn into NaN.
+_LARGEST_WEIGHT = 1e30
 
 
 class _Block(NamedTuple):
@@ -28,15 +37,94 @@ class _Block(NamedTuple):
     radii: tuple[int, ...]
 
 
-class Convolve(TrainedKernel):
-    # The blocks' reads end to end, and where each [fibre, neighbour] goes in its block's [fibre, read].
-    reads: Tensor
-    places: Tensor
+class _Sampled(TrainedKernel):
     ties: Tensor
     along: Tensor
 
-    def __init__(self, primitive: ir.Convolve) -> None:
+    def __init__(self, primitive: ir.Convolve, **arrays: NDArray[np.int64]) -> None:
         inputs, outputs = primitive.in_channels, primitive.out_channels
+        self.primitive = primitive
+        super().__init__(
+            (*((inputs, 1) if outputs is None else (outputs, inputs)), *primitive.coefficients),
+            primitive.bias,
+            ties=primitive.ties,
+            along=primitive.along,
+            basis=primitive.basis,
+            **arrays,
+        )
+
+    def kernels(self, weight: Tensor | None = None) -> Tensor:
+        """The kernel as sampled: `[out, in, fibre, neighbour, ...]`."""
+        weight = self.weight.to(self.basis.dtype) if weight is None else weight
+        ties, along, basis = (one.to(weight.device) for one in (self.ties, self.along, self.basis))
+        by_neighbour = torch.einsum("oijk,jfn->oifnk", weight.flatten(2)[:, :, ties], along)
+        return torch.einsum("oifnk,kf...->oifn...", by_neighbour, basis)
+
+    def _checked(self, u: Tensor) -> tuple[Tensor, Tensor | None]:
+        weight = checked_parameter("convolve.weight", self.weight, self.weight_shape, u)
+        if self.bias is None:
+            return weight, None
+        return weight, checked_parameter("convolve.bias", self.bias, self.weight_shape[:1], u)
+
+    def extra_repr(self) -> str:
+        step = self.primitive
+        outputs = step.out_channels or "depthwise"
+        return f"{step.in_channels}, {outputs}, {step.coefficients}, bias={step.bias}"
+
+
+class Correlate(_Sampled):
+    """Depthwise, or in a semiring: on generated kernels, which read only the taps that are present."""
+
+    # Where each entry of the kernels' table lies in the sampled kernel.
+    places: Tensor
+
+    def __init__(self, primitive: ir.Convolve) -> None:
+        assert primitive.correlation is not None
+        self.correlation, self.algebra = primitive.correlation, primitive.correlation.algebra
+        super().__init__(primitive, places=_places(primitive, self.correlation))
+        self.description, self._table_shape = describe(self.correlation), self.correlation.table_shape
+        basis = primitive.basis.reshape(len(primitive.basis), -1)
+        self._is_sampled = primitive.along.size == 1 and np.array_equal(basis, np.eye(len(basis)))
+
+    def reset_parameters(self) -> None:
+        if self.algebra == LINEAR:
+            return super().reset_parameters()
+        step = self.primitive
+        spatial = step.basis[:, 0].reshape(len(step.basis), -1)
+        centre = step.ties[step.along[:, 0, 0].argmax(), spatial[:, spatial.shape[1] // 2].argmax()]
+        return initialise_fairly(self.algebra, self.weight, self.bias, int(centre))
+
+    def forward(self, u: Tensor) -> Tensor:
+        (weight, bias), algebra = self._checked(u), self.algebra
+        linear = algebra.name == LINEAR.name
+        if not self._is_sampled:
+            with torch.autocast("cuda" if u.is_cuda else "cpu", enabled=False):
+                weight = self.kernels(weight if linear else weight.clamp(-_LARGEST_WEIGHT, _LARGEST_WEIGHT))
+        table = weight.flatten(2).index_select(2, self.places.to(u.device)).view(self._table_shape)
+        if linear:
+            return dispatch.run(
+                self.correlation, self.description, [u, table, *([] if bias is None else [bias])]
+            )
+        out = dispatch.run(
+            self.correlation, self.description, [within_domain(algebra, one) for one in (u, table)]
+        )
+        if bias is None:
+            return out
+        bias = within_domain(algebra, bias).reshape(-1, *[1] * (u.dim() - 2))
+        return summed(algebra, torch.stack([out, bias.expand_as(out)], -1), -1)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, semiring={self.algebra.name}"
+
+
+class Convolve(_Sampled):
+    """Dense and linear: through torch's own convolution."""
+
+    # The blocks' reads end to end, and where each [fibre, neighbour] goes in its block's [fibre, read].
+    reads: Tensor
+    places: Tensor
+
+    def __init__(self, primitive: ir.Convolve) -> None:
         blocks = _blocks(primitive)
         places = [
             [row * len(block.reads) + block.reads.index(source) for source in primitive.sources[fibre]]
@@ -44,29 +132,13 @@ class Convolve(TrainedKernel):
             for row, fibre in enumerate(block.fibres)
         ]
         super().__init__(
-            (*((inputs, 1) if outputs is None else (outputs, inputs)), *primitive.coefficients),
-            primitive.bias,
-            ties=primitive.ties,
-            along=primitive.along,
-            basis=primitive.basis,
-            reads=np.concatenate([block.reads for block in blocks]),
-            places=np.array(places),
+            primitive, reads=np.concatenate([block.reads for block in blocks]), places=np.array(places)
         )
-        self.primitive = primitive
         self._blocks = blocks
 
-    def kernels(self) -> Tensor:
-        """The kernel as sampled: `[out, in, fibre, neighbour, ...]`."""
-        ties, along, basis = (one.to(self.weight.device) for one in (self.ties, self.along, self.basis))
-        weight = self.weight.flatten(2).to(torch.promote_types(self.weight.dtype, basis.dtype))
-        by_neighbour = torch.einsum("oijk,jfn->oifnk", weight[:, :, ties], along)
-        return torch.einsum("oifnk,kf...->oifn...", by_neighbour, basis)
-
     def forward(self, u: Tensor) -> Tensor:
-        checked_parameter("convolve.weight", self.weight, self.weight_shape, u)
-        if self.bias is not None:
-            checked_parameter("convolve.bias", self.bias, self.weight_shape[:1], u)
-        layout, kernels = self.primitive.layout, self.kernels()
+        weight, bias = self._checked(u)
+        layout, kernels = self.primitive.layout, self.kernels(weight)
         radii = [extent // 2 for extent in kernels.shape[4:]]
         u = u.reshape(*u.shape[:2], layout.fibres or 1, *u.shape[-layout.dimensions :])
         u = padded(u, radii, self.primitive.boundary)
@@ -78,11 +150,11 @@ class Convolve(TrainedKernel):
         parts = []
         for block, read, kernel in zip(self._blocks, all_reads, all_kernels, strict=True):
             unused = [whole - needed for whole, needed in zip(radii, block.radii, strict=True)]
-            parts.append(self._correlate(block, cropped(read, unused), cropped(kernel, unused)))
+            parts.append(self._correlate(block, cropped(read, unused), cropped(kernel, unused), bias))
         out = parts[0] if len(parts) == 1 else torch.cat(parts, 2)
         return out.reshape(*out.shape[:2], *layout.fibre_shape, *out.shape[3:])
 
-    def _correlate(self, block: _Block, u: Tensor, kernel: Tensor) -> Tensor:
+    def _correlate(self, block: _Block, u: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
         """`u` is `[batch, in, read, ...]`, and `kernel` is `[out, in, fibre, neighbour, ...]`."""
         outputs, inputs, fibres, _, *extents = kernel.shape
         places = self.places.to(u.device).narrow(0, block.fibres[0], fibres).flatten()
@@ -91,21 +163,27 @@ class Convolve(TrainedKernel):
         out = CORRELATE[len(extents)](
             u.flatten(1, 2),
             spread.transpose(1, 2).reshape(outputs * fibres, -1, *extents),
-            None if self.bias is None else self.bias.to(u.dtype).repeat_interleave(fibres),
-            groups=outputs if self.primitive.out_channels is None else 1,
+            None if bias is None else bias.repeat_interleave(fibres),
         )
         return torch.unflatten(out, 1, (outputs, fibres))
 
-    def extra_repr(self) -> str:
-        step = self.primitive
-        outputs = step.out_channels or "depthwise"
-        return f"{step.in_channels}, {outputs}, {step.coefficients}, bias={step.bias}"
+
+def _places(primitive: ir.Convolve, correlation: ir.Correlation) -> NDArray[np.int64]:
+    """Padding in the table points at the centre. No kernel reads it."""
+    fibres, neighbours, taps = correlation.table_shape[2:]
+    extents = (*[1] * (5 - primitive.basis.ndim), *primitive.basis.shape[2:])
+    offsets = np.zeros((fibres, taps, 3), dtype=np.int64)
+    for fibre in range(fibres):
+        own = list(correlation.offsets(fibre))
+        offsets[fibre, : len(own)] = own
+    spatial = np.ravel_multi_index(tuple(np.moveaxis(offsets + np.array(extents) // 2, -1, 0)), extents)
+    planes = np.arange(fibres)[:, None] * primitive.along.shape[2] + np.arange(neighbours)
+    return np.ravel(planes[:, :, None] * math.prod(extents) + spatial[:, None]).astype(np.int64)
 
 
 def _blocks(primitive: ir.Convolve) -> tuple[_Block, ...]:
     """Fibres share a block while they read much the same fibres, and as far: windows grow with the scale."""
-    outputs = primitive.out_channels
-    excess = _DEPTHWISE_EXCESS if outputs is None else _DENSE_EXCESS if outputs < _WIDE else 1
+    excess = _EXCESS if (primitive.out_channels or 0) < _WIDE else 1
     supports = (primitive.basis != 0).any(axis=0)
     blocks: list[_Block] = []
     for fibre, (sources, support) in enumerate(zip(primitive.sources, supports, strict=True)):

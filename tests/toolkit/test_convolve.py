@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -8,7 +9,9 @@ from torch.testing import assert_close
 
 import pdelang
 from pdelang import ir
-from pdelang.nn.convolve import Convolve
+from pdelang.algebra import LINEAR
+from pdelang.lowering.runs import correlation
+from pdelang.nn.convolve import Convolve, Correlate
 from tests.layers.cases import layer_of
 
 MODES = {"edge": "nearest", "zero": "constant", "periodic": "wrap", "reflect": "mirror"}
@@ -41,9 +44,9 @@ def test_any_layout_matches_scipy(fibre_shape, extents, boundary, outputs):
     along, basis = random.normal(size=(2, fibres, 2)), random.normal(size=(3, fibres, *[5] * n))
     ties = np.array([[0, 1, 2], [2, 1, 1]])
     basis[:, 0, ..., [0, -1]] = 0
-    module = Convolve(
-        ir.Convolve(2, outputs, True, layout, boundary, (3,), sources, ties, along, basis)
-    ).double()
+    step = ir.Convolve(2, outputs, True, layout, boundary, (3,), sources, ties, along, basis)
+    depthwise = dataclasses.replace(step, correlation=correlation(step, LINEAR, "test"))
+    module = (Convolve(step) if outputs else Correlate(depthwise)).double()
     u = torch.randn(2, 2, *fibre_shape, *extents, dtype=torch.float64)
     assert_close(module(u), by_scipy(module, u))
     assert torch.autograd.gradcheck(

@@ -41,7 +41,7 @@ class SemiringOperator(Operator[Primitive]):
         needs: Sequence[bool],
     ) -> Gradients:
         """Sends each output's gradient to its winner. On the CPU, no two units may reach the same sample."""
-        u, weight = inputs
+        u, weight = inputs[0], inputs[1]
         rest = (units, *sizes, u, weight, grad, winners)
         if self.on_gpu and torch.are_deterministic_algorithms_enabled():
             amounts, places = (
