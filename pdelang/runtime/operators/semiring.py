@@ -13,7 +13,7 @@ from pdelang.ir import Correlation, Product
 from pdelang.runtime.memory import fresh
 from pdelang.runtime.operators.base import WINNER_TYPES, Argument, Gradients, Operator
 
-Primitive = TypeVar("Primitive", Product, Correlation)
+Primitive = TypeVar("Primitive", bound=Product | Correlation)
 
 # An entry of one copy of a weight's gradient takes about this many additions, which bounds their rounding.
 _ADDITIONS = 256
@@ -41,7 +41,7 @@ class SemiringOperator(Operator[Primitive]):
         needs: Sequence[bool],
     ) -> Gradients:
         """Sends each output's gradient to its winner. On the CPU, no two units may reach the same sample."""
-        u, weight = inputs[0], inputs[1]
+        u, weight = inputs
         rest = (units, *sizes, u, weight, grad, winners)
         if self.on_gpu and torch.are_deterministic_algorithms_enabled():
             amounts, places = (
@@ -55,7 +55,7 @@ class SemiringOperator(Operator[Primitive]):
             ]
         least = 1 if self.on_gpu else torch.get_num_threads()
         copies = max(min(max(grad.numel() // (weight.numel() * _ADDITIONS), least), units), 1)
-        tasks = units if self.on_gpu else min(copies, units)
+        tasks = units if self.on_gpu else copies
         grad_u = fresh(u).zero_() if needs[0] else None
         partials = fresh(weight, (copies, *weight.shape)).zero_() if needs[1] else None
         self.launch(kernel, tasks, tasks, copies, grad_u, None, partials, None, *rest)
