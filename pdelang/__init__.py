@@ -11,6 +11,7 @@ from pdelang.spec import Spec, builtin, load, loads
 if TYPE_CHECKING:
     from pdelang.nn import Layer
     from pdelang.nn.equivariance import equivariance_error
+    from pdelang.nn.semirings import parameter_groups
     from pdelang.runtime.backends import backend
 
 __all__ = [
@@ -26,11 +27,13 @@ __all__ = [
     "equivariance_error",
     "load",
     "loads",
+    "parameter_groups",
 ]
 
 # These import torch, which checking a spec does not need.
 _LAZY = {
     "Layer": "pdelang.nn",
+    "parameter_groups": "pdelang.nn.semirings",
     "backend": "pdelang.runtime.backends",
     "equivariance_error": "pdelang.nn.equivariance",
 }

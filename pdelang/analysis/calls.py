@@ -9,9 +9,11 @@ from pathlib import PurePath
 from typing import Literal, TypeAlias, cast
 
 from pdelang import ir
+from pdelang.algebra import LINEAR
 from pdelang.analysis import checked, limits, proof, values, vocabulary
 from pdelang.analysis.ledger import Channels
 from pdelang.analysis.scope import Scope
+from pdelang.analysis.semirings import chosen_semiring
 from pdelang.analysis.settings import Settings
 from pdelang.errors import SpecError
 from pdelang.geometry.spaces import Space
@@ -41,7 +43,7 @@ class Field:
     def __str__(self) -> str:
         if self.layout.pixels:
             return f"{self.channels.count} channels on {self.layout.sampling}"
-        space = f"R{self.layout.dimensions}"
+        space = f"R{self.layout.dimensions}" if self.layout.dimensions else "point"
         if axes := self.layout.fibre_axes:
             name = f"M{self.layout.dimensions}" if [noun for noun, _ in axes] == ["orientations"] else space
             space = f"{name} with {' and '.join(f'{length} {noun}' for noun, length in axes)}"
@@ -69,8 +71,13 @@ def _lift(node: syntax.Call, field: Field, scope: Scope, settings: Settings) -> 
 def _mix(node: syntax.Call, field: Field, scope: Scope, settings: Settings) -> Reading:
     given = values.arguments(node, ["out_channels"], ["bias", "semiring"])
     channels = values.channels(scope, given["out_channels"])
-    _check_linear(scope, given.get("semiring"))
-    mix = ir.Mix(origin(node), field.channels.count, channels.count, values.truth(scope, given.get("bias")))
+    algebra, on_point = chosen_semiring(scope, given.get("semiring")), not field.layout.dimensions
+    shape = field.channels.count, channels.count, values.truth(scope, given.get("bias"))
+    mix = (
+        ir.Mix(origin(node), *shape)
+        if algebra == LINEAR
+        else ir.Product(origin(node), algebra, *shape, on_point)
+    )
     return mix, replace(field, channels=channels)
 
 
@@ -113,7 +120,6 @@ def _convolve(node: syntax.Call, field: Field, scope: Scope, settings: Settings)
     size = _kernel_size(scope, given.get("size"), _DEFAULT_CONVOLVE_SIZE)
     dense = _unless_none(scope, given.get("out_channels"))
     channels = values.channels(scope, dense) if dense else field.channels
-    _check_linear(scope, given.get("semiring"))
     _prove_kernel(node, grid.space, scope)
     convolution = checked.Convolution(
         node,
@@ -123,6 +129,7 @@ def _convolve(node: syntax.Call, field: Field, scope: Scope, settings: Settings)
         channels.count if dense else None,
         size,
         values.truth(scope, given.get("bias")),
+        chosen_semiring(scope, given.get("semiring")),
     )
     return convolution, replace(field, channels=channels)
 
@@ -162,11 +169,6 @@ def _kernel_size(scope: Scope, node: syntax.Expression | None, default: int) -> 
 
 def _unless_none(scope: Scope, node: syntax.Expression | None) -> syntax.Expression | None:
     return None if node is None or scope.resolve(node)[0].text == "none" else node
-
-
-def _check_linear(scope: Scope, semiring: syntax.Expression | None) -> None:
-    if semiring:
-        values.word(scope, semiring, "semiring", ["linear"], vocabulary.SEMIRINGS)
 
 
 def _prove_kernel(node: syntax.Call, space: Space, scope: Scope) -> None:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import sympy
 
 from pdelang import ir
+from pdelang.algebra import Algebra
 from pdelang.analysis.calculus import Formula
 from pdelang.errors import Span
 from pdelang.expression import Expression
@@ -110,11 +111,12 @@ class Convolution:
     out_channels: int | None
     size: int
     bias: bool
+    algebra: Algebra
 
 
 Operation: TypeAlias = (
     Evolution | Flow | Lifting | Convolution | SphereStep
-    | ir.Pointwise | ir.Project | ir.Mix | ir.BatchNorm | ir.CakeLift | ir.Pool | ir.Resample
+    | ir.Pointwise | ir.Project | ir.Mix | ir.Product | ir.BatchNorm | ir.CakeLift | ir.Pool | ir.Resample
 )  # fmt: skip
 
 

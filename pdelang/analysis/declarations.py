@@ -9,7 +9,7 @@ import sympy
 from pdelang.analysis import arithmetic, proof, values, vocabulary
 from pdelang.analysis.definiteness import prove_definite
 from pdelang.analysis.ledger import Trainable
-from pdelang.analysis.scope import Alias, Defined, Scope, Tensor, Variable
+from pdelang.analysis.scope import Alias, Defined, NamedSemiring, Scope, Tensor, Variable
 from pdelang.errors import SpecError
 from pdelang.geometry.invariants import family_basis, gram_matrix, invariant_members
 from pdelang.geometry.spaces import Space
@@ -35,7 +35,9 @@ _CHOICES = frozenset({
 def alias(name: syntax.Name, node: syntax.Expression, scope: Scope) -> Alias:
     """A const or a default, checked now so that a fault shows even if nothing uses it."""
     result = Alias(name, node, scope)
-    resolved, _ = scope.resolve(node)
+    resolved, inner = scope.resolve(node)
+    if isinstance(inner.names.get(resolved.text), NamedSemiring):
+        return result
     if isinstance(resolved, syntax.Items) or vocabulary.head(resolved) in _CHOICES:
         for child in syntax.children(node):
             alias(name, child, scope)
@@ -83,6 +85,8 @@ def declare_tensor(statement: syntax.Declaration, scope: Scope, seen: set[str]) 
 
     @functools.cache
     def on(space: Space) -> sympy.Expr:
+        if not space.coordinates:
+            raise SpecError(f"the space `point` has no {statement.keyword}s", statement.name.span)
         seen.add(statement.name.text)
         return tensor(statement.keyword, statement.value, scope, space, statement.name)
 

@@ -13,6 +13,7 @@ from pdelang.analysis.calls import Field
 from pdelang.analysis.ledger import Ledger
 from pdelang.analysis.limits import depth_guard
 from pdelang.analysis.scope import Alias, Binding, Scope, Tensor, Variable
+from pdelang.analysis.semirings import define_semiring
 from pdelang.analysis.settings import Settings
 from pdelang.analysis.steps import Flow
 from pdelang.errors import SpecError, UnusedError
@@ -45,10 +46,10 @@ def read_file(items: Iterable[syntax.Item]) -> Iterator[Template]:
             case syntax.Definition():
                 scope = scope.bind(declarations.declare_term(item, scope))
             case syntax.Semiring():
-                notes = ("dilation and erosion support `maxplus` and `log(mu)`, and `mix` supports `linear`",)
-                raise SpecError("`semiring` definitions are not supported", item.name.span, notes)
+                with depth_guard(item.name):
+                    scope = scope.bind(define_semiring(item, scope))
             case _:
-                notes = ("outside a layer, a file holds only settings and `const`",)
+                notes = ("outside a layer, a file holds only settings, `const` and `semiring`",)
                 raise SpecError("this statement belongs inside a layer", item.span, notes)
 
 

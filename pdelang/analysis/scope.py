@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import sympy
 
+from pdelang.algebra import Algebra
 from pdelang.analysis import arithmetic, vocabulary
 from pdelang.analysis.ledger import Ledger
 from pdelang.analysis.limits import MAX_NAMES
@@ -59,7 +60,13 @@ class Defined:
     scope: Scope
 
 
-Binding: TypeAlias = Alias | Variable | Tensor | Defined
+@dataclass(frozen=True)
+class NamedSemiring:
+    name: syntax.Name
+    algebra: Algebra
+
+
+Binding: TypeAlias = Alias | Variable | Tensor | Defined | NamedSemiring
 
 
 @dataclass(frozen=True)
@@ -114,6 +121,8 @@ class Scope:
                 return alias.value
             case Variable() as variable:
                 return variable.symbol
+            case NamedSemiring():
+                raise SpecError(f"expected a number, but `{word}` is a semiring", node.span)
             case Tensor() as tensor:
                 if space is None:
                     raise SpecError(f"expected a number, but `{word}` is a {tensor.kind}", node.span)
@@ -126,7 +135,7 @@ class Scope:
         if word in vocabulary.RESERVED:
             raise SpecError(f"expected a number, not `{word}`", node.span)
         notes = suggestion(word, [*self.names, *known, "invariant", *vocabulary.METRIC_FAMILIES])
-        if space:
+        if space and space.symbols:
             notes += (f"here the field is on {space.name}, which has {listing(space.symbols)}",)
         raise SpecError(f"unknown name `{word}`", node.span, notes)
 

@@ -13,6 +13,7 @@ from pdelang.analysis.spaces import SpaceChoice, read_space
 from pdelang.errors import SpecError
 from pdelang.geometry import groups
 from pdelang.geometry.grids import Grid, Window
+from pdelang.geometry.point import point_grid
 from pdelang.geometry.sphere_grid import SphereGrid
 from pdelang.grammar import syntax
 
@@ -63,6 +64,8 @@ class Settings:
             raise SpecError("no group is set", place.span, ("add a line such as `group SE(2)` above",))
         if self.space is None:
             raise SpecError("no space is set", place.span, ("add a line such as `space R2` above",))
+        if self.space.name == "point":
+            return point_grid(self.group)
         later = max(self.nodes["group"], self.nodes["space"], key=lambda node: node.span.line)
         space, fibre = self.space.sampled(self.group, later)
         if self.space.sphere:

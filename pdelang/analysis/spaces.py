@@ -53,12 +53,14 @@ class SpaceChoice:
 
     @property
     def dimensions(self) -> int | None:
-        return None if self.name == "principal" else int(self.name[1])
+        return None if self.name in ("principal", "point") else int(self.name[1])
 
     @property
     def usual_group(self) -> str:
         if self.sphere:
             return "SO(3)"
+        if self.name == "point":
+            return "T(1)"
         if self.name != "principal":
             return f"{'T' if self.name[0] == 'R' else 'SE'}({self.dimensions})"
         if self.options.keys() & {"samples", "step"}:

@@ -56,6 +56,11 @@ class Flow:
             f"`{name}` has {field}, which does not fit `{settings.nodes['space'].text}`", place.span
         )
 
+    def _check_extended(self, place: syntax.Node, subject: str) -> None:
+        if not self.fields["u"].layout.dimensions:
+            notes = ("on `point` a layer has `mix`, `batchnorm` and pointwise expressions",)
+            raise SpecError(f"{subject} needs neighbours, and the space `point` has none", place.span, notes)
+
     def _append(
         self,
         kind: str,
@@ -81,6 +86,7 @@ class Flow:
         scope: Scope,
         settings: Settings,
     ) -> str:
+        self._check_extended(value, "a term")
         field = self.fields["u"]
         grid = self._grid("u", statement, scope, settings)
         formulas = FormulaReader(scope.ledger, grid.space, self.fields, ["u"])
@@ -144,6 +150,8 @@ class Flow:
             raise vocabulary.unknown_word(
                 "step", kind, node.function, vocabulary.STEPS, vocabulary.UNSUPPORTED_STEPS
             )
+        if kind not in vocabulary.POINT_STEPS:
+            self._check_extended(node, f"`{kind}`")
         self._append(
             kind, node, *read_step(node, field, scope, settings, self._grid("u", node, scope, settings))
         )

@@ -44,6 +44,10 @@ def _details(step: ir.Step) -> Iterator[str]:
             channels = f"{inputs} to {outputs} channels" if outputs else f"{inputs} channels, depthwise"
             yield f"{channels}, {coefficients} coefficients, {'with' if bias else 'no'} bias, {boundary}"
             yield f"each fibre reads {len(sources[0])} of {len(sources)}"
+            if correlation := step.primitive.correlation:
+                yield f"in {correlation.algebra.name}, with a table of {list(correlation.table_shape)}"
+        case ir.Product(_, algebra, inputs, outputs, bias):
+            yield f"{inputs} to {outputs} channels in {algebra.name}, {'with' if bias else 'no'} bias"
         case ir.CakeLift(orientations, boundary):
             yield f"cake wavelets at {orientations} orientations, {boundary}"
         case ir.Pool(_, reduction, factor):

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import jinja2
 
-from pdelang.codegen import plans, printer, stages, sweeps, tiling
+from pdelang.codegen import plans, printer, semiring_plans, stages, sweeps, tiling
 from pdelang.codegen.dialect import THREADS, WIDE_THREADS, Dialect, winner_bytes
 from pdelang.codegen.graphs import GRAPH_TILE, graph_span
 from pdelang.expression import Input
@@ -17,16 +17,19 @@ from pdelang.ir import (
     LARGEST_EXTENT,
     LARGEST_SPEED,
     WHOLE_SHIFT_TOLERANCE,
+    Convolve,
+    Correlation,
     Evolve,
     Flow,
     Mix,
     Pointwise,
+    Product,
     Program,
     Project,
 )
 from pdelang.sphere_ir import GraphKernel, SphereStep, kernels_of
 
-Generated: TypeAlias = Evolve | Flow | Pointwise | Project | Mix | GraphKernel
+Generated: TypeAlias = Evolve | Flow | Pointwise | Project | Mix | Product | Correlation | GraphKernel
 
 
 def render(primitive: Generated, dialect: Dialect, passes: tuple[str, ...] = ("forward", "backward")) -> str:
@@ -38,17 +41,25 @@ def render(primitive: Generated, dialect: Dialect, passes: tuple[str, ...] = ("f
 
 def render_program(program: Program, dialect: Dialect) -> dict[str, str]:
     """The source of each step that has generated kernels, by the step's name."""
-    return {
-        step.name: render(step.primitive, dialect)
-        for step in sweeps.with_named_terms(program.steps)
-        if isinstance(step.primitive, Generated)
-        and (not isinstance(step.primitive, Mix) or plans.has_kernels(step.primitive))
-    } | {
-        name: render(kernel, dialect)
-        for step in program.steps
-        if isinstance(step.primitive, SphereStep)
-        for name, kernel in kernels_of(step.name, step.primitive).items()
-    }
+    return (
+        {
+            step.name: render(step.primitive, dialect)
+            for step in sweeps.with_named_terms(program.steps)
+            if isinstance(step.primitive, Generated)
+            and (not isinstance(step.primitive, Mix) or plans.has_kernels(step.primitive))
+        }
+        | {
+            step.name: render(step.primitive.correlation, dialect)
+            for step in program.steps
+            if isinstance(step.primitive, Convolve) and step.primitive.correlation
+        }
+        | {
+            name: render(kernel, dialect)
+            for step in program.steps
+            if isinstance(step.primitive, SphereStep)
+            for name, kernel in kernels_of(step.name, step.primitive).items()
+        }
+    )
 
 
 def join_sources(program: Program, dialect: Dialect) -> str:
@@ -91,6 +102,9 @@ def _environment() -> jinja2.Environment:
         moment_tile=plans.moment_tile,
         FLOW_PAD=sweeps.PAD,
         plan_flow=sweeps.plan_flow,
+        index_bytes=semiring_plans.index_bytes,
+        plan_correlation=semiring_plans.plan_correlation,
+        plan_product=semiring_plans.plan_product,
         plan_evolve=plans.plan_evolve,
         print_with_slopes=printer.print_with_slopes,
         indexed=lambda name, count: [f"{name}[{i}]" for i in range(count)],

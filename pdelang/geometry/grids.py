@@ -66,7 +66,7 @@ class Grid:
             space.group.name,
             self.layout,
             self.spacing,
-            _stacked(space.group.linear_generators, space.group.dimensions),
+            _stacked(space.group.linear_generators if self.spacing else (), space.group.dimensions),
             mirrored=bool(space.group.mirrors),
             elements=elements.copy() if space.kind == "principal" else None,
             points=elements[:, :, forward].copy() if space.kind == "M" else None,
@@ -128,4 +128,6 @@ def description(grid: Grid) -> ir.Space:
 
 
 def _stacked(generators: tuple[Generator, ...], n: int) -> NDArray[np.float64]:
-    return np.array([generator.matrix for generator in generators], dtype=np.float64).reshape(-1, n, n)
+    return np.array([generator.matrix for generator in generators], dtype=np.float64).reshape(
+        len(generators), n, n
+    )

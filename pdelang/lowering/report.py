@@ -59,7 +59,7 @@ def _parameter_shapes(program: ir.Program) -> Iterator[tuple[str, tuple[int, ...
                 yield f"{step.name}.weight", (outputs, inputs, *convolve.coefficients)
                 if convolve.bias:
                     yield f"{step.name}.bias", (outputs,)
-            case ir.Mix() as mix:
+            case ir.Mix() | ir.Product() as mix:
                 yield f"{step.name}.weight", (mix.out_channels, mix.in_channels)
                 if mix.bias:
                     yield f"{step.name}.bias", (mix.out_channels,)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pdelang.errors import InputError
 from pdelang.ir import LARGEST_EXTENT, Program
+from pdelang.nn.point import as_rows
 from pdelang.runtime.dispatch import KERNEL_DTYPES
 
 # Layers compute these in float32.
@@ -20,6 +21,8 @@ def checked_input(program: Program, u: Tensor) -> Tensor:
     if u.is_nested or u.layout != torch.strided:
         raise InputError(f"{program.name} expected a dense tensor, got a sparse or nested one.")
     layout = program.layout
+    if not layout.dimensions:
+        return widened(program.name, as_rows(program, u))
     rank = 2 + len(layout.fibre_axes) + layout.dimensions
     if u.dim() != rank:
         raise _misfit(program, u, f"{rank} axes", u.dim())

@@ -21,11 +21,12 @@ from pdelang.lowering.report import describe_step
 from pdelang.nn import saving
 from pdelang.nn.cake import CakeLift
 from pdelang.nn.checks import NARROW_DTYPES, checked_input, checked_parameter, narrowed, widened
-from pdelang.nn.convolve import Convolve
+from pdelang.nn.convolve import Convolve, Correlate
 from pdelang.nn.lift import Lift
-from pdelang.nn.mix import Mix
+from pdelang.nn.mix import Mix, SemiringMix
 from pdelang.nn.norm import normalise, stock_norm
 from pdelang.nn.plot import draw
+from pdelang.nn.point import pointwise_on_rows
 from pdelang.nn.pool import Pool
 from pdelang.nn.resample import Resample, Size, sized_by_call
 from pdelang.nn.sketches import sketches
@@ -64,7 +65,10 @@ class Layer(nn.Module):
                 case ir.CakeLift():
                     self.add_module(step.name, CakeLift(step.primitive))
                 case ir.Convolve():
-                    self.add_module(step.name, Convolve(step.primitive))
+                    kind = Correlate if step.primitive.correlation else Convolve
+                    self.add_module(step.name, kind(step.primitive))
+                case ir.Product():
+                    self.add_module(step.name, SemiringMix(step.primitive))
                 case ir.Pool():
                     self.add_module(step.name, Pool(step.primitive))
                 case ir.Resample():
@@ -110,7 +114,8 @@ class Layer(nn.Module):
                 checked_parameter(name, getattr(self, name), shape, inputs[0]) for name, shape in parameters
             ]
             if isinstance(step.primitive, ir.Evolve | ir.Flow | ir.Pointwise | ir.Project):
-                fields[step.output] = dispatch.run(step.primitive, description, inputs)
+                run = dispatch.run if self.program.layout.dimensions else pointwise_on_rows
+                fields[step.output] = run(step.primitive, description, inputs)
                 continue
             child, result = getattr(self, step.name), None
             following = self._stages[index + 1].step if index + 1 < len(self._stages) else step
@@ -120,6 +125,8 @@ class Layer(nn.Module):
             elif isinstance(step.primitive, ir.BatchNorm):
                 result = normalise(step.name, child, inputs[0])
             fields[step.output] = child(*inputs) if result is None else result
+        if not self.program.layout.dimensions:
+            fields["u"] = fields["u"].reshape(*u.shape[:-1], fields["u"].shape[1])
         return narrowed(fields["u"], u) if u.dtype in NARROW_DTYPES else fields["u"]
 
     def source(self, target: Target = "cuda") -> str:

@@ -47,12 +47,12 @@ class NormState(NamedTuple):
 
 def stock_norm(primitive: ir.BatchNorm) -> _BatchNorm:
     axes = 2 + len(primitive.layout.fibre_axes) + primitive.layout.dimensions
-    return _NORMS[min(axes, _MOST_AXES)](primitive.channels)
+    return _NORMS[min(max(axes, 3), _MOST_AXES)](primitive.channels)
 
 
 def state_of(norm: nn.Module, channels: int, u: Tensor) -> NormState | None:
     """None unless `norm` is a stock module that nothing watches, with the usual tensors."""
-    if type(norm) is not _NORMS[min(u.dim(), _MOST_AXES)] or is_watched(norm):
+    if type(norm) is not _NORMS.get(min(u.dim(), _MOST_AXES)) or is_watched(norm):
         return None
     assert isinstance(norm, _BatchNorm)
     gain, bias, mean, variance = norm.weight, norm.bias, norm.running_mean, norm.running_var

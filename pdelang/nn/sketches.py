@@ -16,7 +16,7 @@ from pdelang.analysis import checked
 from pdelang.analysis.freezing import evaluate, freeze
 from pdelang.builds import Build
 from pdelang.expression import Entry, entries
-from pdelang.nn.convolve import Convolve
+from pdelang.nn.convolve import Convolve, Correlate
 from pdelang.nn.lift import Lift
 from pdelang.runtime.reference.tables import build_table
 
@@ -91,7 +91,7 @@ def _trained_kernel(step: nn.Module | None) -> Tensor | None:
     """`[out, plane, ...]`. A spatial kernel is that of the first input channel."""
     if isinstance(step, Lift):
         return step.kernels()[:, :, 0]
-    if isinstance(step, Convolve):
+    if isinstance(step, Convolve | Correlate):
         return step.kernels()[:, 0, 0]
     weight = getattr(step, "weight", None)
     if weight is None or weight.dim() < 2:

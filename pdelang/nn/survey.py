@@ -25,11 +25,12 @@ class Survey:
 
     def __init__(self, model: nn.Module, x: Tensor) -> None:
         self._model, self._shape = model, tuple(x.shape)
-        self._held = [module.program for module in model.modules() if isinstance(module, Layer)]
+        layers = (module for module in model.modules() if isinstance(module, Layer))
+        self._held = [layer.program for layer in layers if layer.program.layout.dimensions]
         if not self._held:
             raise InputError(
                 f"Expected a model with a pdelang layer, to give the group, and this {type(model).__name__} "
-                "has none."
+                "has none, other than on `point`."
             )
         self._called: list[ir.Program] = []
         self._pixel_sizes: list[tuple[_Shape, list[Fraction]]] = []
@@ -83,7 +84,8 @@ class Survey:
 
     def _record(self, module: nn.Module, inputs: tuple[Tensor, ...], out: Tensor) -> None:
         if isinstance(module, Layer):
-            self._called.append(module.program)
+            if module.program.layout.dimensions:
+                self._called.append(module.program)
             if module.program.output.spacing:
                 self._pixel_size(tuple(out.shape[-module.program.layout.dimensions :]))
             return

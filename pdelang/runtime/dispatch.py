@@ -13,17 +13,19 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from pdelang.codegen.render import Generated
 from pdelang.errors import BackendError, InputError
-from pdelang.ir import Evolve, Flow, Mix, Pointwise, Project
+from pdelang.ir import Correlation, Evolve, Flow, Mix, Pointwise, Product, Project
 from pdelang.runtime import cpu, reference
 from pdelang.runtime.backends import Engine, choice, engine_for
 from pdelang.runtime.description import parse
 from pdelang.runtime.operators.base import Differentiable, Operator
+from pdelang.runtime.operators.correlation import CorrelationOperator
 from pdelang.runtime.operators.evolve import EvolveOperator
 from pdelang.runtime.operators.flow import FlowOperator
 from pdelang.runtime.operators.graph_filter import GRAPH_OPERATORS
 from pdelang.runtime.operators.mix import MixBatchNorm, MixOperator
 from pdelang.runtime.operators.norm import TrainingBatchNorm
 from pdelang.runtime.operators.pointwise import PointwiseOperator, ProjectOperator
+from pdelang.runtime.operators.product import ProductOperator
 from pdelang.runtime.shapes import check_shapes
 from pdelang.sphere_ir import GraphKernel
 
@@ -31,6 +33,8 @@ _OPERATORS: dict[type, type[Operator[Any]]] = {
     Evolve: EvolveOperator,
     Flow: FlowOperator,
     Mix: MixOperator,
+    Product: ProductOperator,
+    Correlation: CorrelationOperator,
     Pointwise: PointwiseOperator,
     Project: ProjectOperator,
     **GRAPH_OPERATORS,

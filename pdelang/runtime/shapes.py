@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pdelang.codegen.render import Generated
 from pdelang.errors import InputError
-from pdelang.ir import Flow, Mix, Pointwise
+from pdelang.ir import Correlation, Flow, Mix, Pointwise, Product
 from pdelang.runtime.graph_shapes import check_graph_shapes
 from pdelang.sphere_ir import GraphKernel
 
@@ -23,6 +23,9 @@ def check_shapes(primitive: Generated, inputs: Sequence[Tensor]) -> None:
         return
     u = inputs[0]
     fields = primitive.fields if isinstance(primitive, Pointwise | Flow) else 1
+    if isinstance(primitive, Product | Correlation):
+        _check_weighted(primitive, inputs)
+        return
     if u.dim() < 3:
         raise _misfit(primitive, "at least 3 axes", u)
     if isinstance(primitive, Mix):
@@ -44,6 +47,31 @@ def check_shapes(primitive: Generated, inputs: Sequence[Tensor]) -> None:
         raise _misfit(
             primitive, f"the fibres {list(layout.fibre_shape)} and {layout.dimensions} spatial axes", u
         )
+
+
+def _check_weighted(primitive: Product | Correlation, inputs: Sequence[Tensor]) -> None:
+    u = inputs[0]
+    shapes: list[tuple[int, ...]]
+    if isinstance(primitive, Product):
+        channels, shapes = primitive.terms, [(primitive.out_channels, primitive.terms)]
+        if u.dim() != 2 if primitive.features_last else u.dim() < 3:
+            raise _misfit(primitive, "2 axes" if primitive.features_last else "at least 3 axes", u)
+    else:
+        layout, channels = primitive.layout, primitive.in_channels
+        shapes = [primitive.table_shape, primitive.table_shape[:1]][: 1 + primitive.bias]
+        spatial = u.shape[2 + len(layout.fibre_shape) :]
+        if (
+            u.shape[2 : -layout.dimensions] != layout.fibre_shape
+            or len(spatial) != layout.dimensions
+            or 0 in spatial
+        ):
+            expected = f"the fibres {list(layout.fibre_shape)} and {layout.dimensions} spatial axes"
+            raise _misfit(primitive, expected, u)
+    if u.shape[1] != channels:
+        raise _misfit(primitive, f"{primitive.in_channels} channels", u)
+    for parameter, shape in zip(inputs[1:], shapes, strict=True):
+        if parameter.shape != shape:
+            raise _misfit(primitive, f"a parameter of {list(shape)}", parameter)
 
 
 def _misfit(primitive: Generated, expected: str, actual: Tensor) -> InputError:

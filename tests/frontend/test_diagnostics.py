@@ -33,7 +33,7 @@ FAULTS = [
     ("§mix()", "missing `out_channels`"),
     ("mix(§2.5)", "whole number"),
     ("mix(2, bias = §1)", "`true`"),
-    ("mix(2, semiring = §maxplus)", "not supported"),
+    ("mix(2, semiring = §maxpuls)", "did you mean `maxplus`"),
     ("§chebyshev(2)", "needs a field on S2"),
     ("§dilation(isotropic(1))", "write `du/dt = "),
     ("boundary §periodc; mix(2)", "did you mean `periodic`?"),
@@ -147,7 +147,7 @@ def test_a_fault_is_located_and_explained(body, phrase):
         (HEADER + "layer L(n) { mix(2) }\n" * 2, "already a layer"),
         (HEADER + "param a", "inside a layer"),
         ("term f(k = 1, G) = div(grad(u, G), G)", "no default"),
-        ("semiring s {\nadd(a, b) = max(a, b)\nzero = -inf\n}", "not supported"),
+        ("semiring s {\nadd(a, b) = max(a, b)\nzero = -inf\n}", "missing `mul`"),
         ("space S2(healpix = 4, laplacian = hkg(neighbors = 8))", "no argument `neighbors`"),
     ],
 )

@@ -114,6 +114,8 @@ class _Nvrtc:
         self._nvrtc = nvrtc
         # NVRTC's own cache starts the driver, and a hit in it skips the assembler, whose log we read.
         self._own_options = ["--no-cache"] if (major, minor) >= (12, 9) else []
+        # Without this, NVRTC takes a generic lambda for host code.
+        self._own_options.append("--device-as-default-execution-space")
 
     def architectures(self) -> list[str]:
         return [f"sm_{number}" for number in self._call("nvrtcGetSupportedArchs")]

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from pdelang.codegen.plans import parameters_of
 from pdelang.codegen.render import Generated
-from pdelang.ir import Evolve, Flow, Layout, Mix, Pointwise, Project
+from pdelang.ir import Correlation, Evolve, Flow, Layout, Mix, Pointwise, Product, Project
 from pdelang.runtime.reference.expressions import evaluate
 from pdelang.runtime.reference.flows import run_flow
 from pdelang.runtime.reference.graphs import interpret_graph
+from pdelang.runtime.reference.semirings import correlate, multiply
 from pdelang.runtime.reference.stencils import apply_stencil
 from pdelang.runtime.reference.tables import build_table
 from pdelang.sphere_ir import GraphKernel
@@ -48,6 +49,10 @@ def interpret(primitive: Generated, inputs: Sequence[Tensor]) -> Tensor:
             u = _by_fibre(u, layout)
             u = u * u.new_tensor(measure).reshape(-1, *[1] * layout.dimensions) if measure else u
             return u.sum(2) if reduction == "sum" else u.mean(2)
+        case Product():
+            return multiply(primitive, inputs)
+        case Correlation():
+            return correlate(primitive, inputs)
         case Mix():
             with torch.autocast("cuda" if u.is_cuda else "cpu", enabled=False):
                 mixed = inputs[1] @ u.flatten(2)
