@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from pdelang.codegen import tiling
+from pdelang.codegen import boxes, tiling
 from pdelang.codegen.dialect import Dialect, winner_bytes
 from pdelang.expression import Entry, functions
 from pdelang.ir import Evolve, Interpolation, Mix, Radial, Stencil
@@ -34,6 +34,7 @@ def moment_tile(dialect: Dialect) -> int:
 class StencilPlan:
     """`first_column` is where the stencil's parameter gradients start in a row of partial sums."""
 
+    index: int
     name: str
     stencil: Stencil
     dimensions: int
@@ -66,8 +67,13 @@ class StencilPlan:
         return tiling.radii_of(self.stencil)
 
     @cached_property
-    def box(self) -> tiling.CpuBox:
-        return tiling.cpu_box(self.stencil, self.dimensions, self.dialect.real_bytes)
+    def box(self) -> boxes.Box:
+        return boxes.box_of(self.stencil, self.dimensions, self.dialect.real_bytes)
+
+    @cached_property
+    def folded(self) -> bool:
+        """Whether the CPU combines each pair of opposite taps once, for all the fibres that read it."""
+        return self.box.pairs > 0
 
     @cached_property
     def tile(self) -> tiling.CudaTile | None:
@@ -136,8 +142,9 @@ class StencilPlan:
     def table_bytes(self) -> int:
         """A bound on one channel's table, which the generated source asserts."""
         real, taps = self.dialect.real_bytes, len(self.stencil.taps)
-        lists = 2 * 32 if self.dialect.target == "cuda" else 2 * real + 8
+        lists = 2 * 32 if self.dialect.target == "cuda" else (4 + self.padded_slopes) * real + 12
         row = taps * (real * (1 + self.padded_slopes) + lists) + 12 * len(self.stencil.sources[0]) + 96
+        row += 4 * lists * (self.dialect.target == "cpu")
         if self.dialect.target == "cuda" and self.tile:
             row += (len(self.tile.links) + 1) * tiling.WARP * 4 * real + 8 * taps
         weights = self.stencil.weights
@@ -169,7 +176,8 @@ def plan_evolve(evolve: Evolve, dialect: Dialect) -> EvolvePlan:
     for number, stencil in enumerate(evolve.stencils, 1):
         word = re.search(r"([a-z]+)\(", stencil.term)
         name = f"{word[1] if word else 'term'}_{number}"
-        plans.append(StencilPlan(name, stencil, evolve.layout.dimensions, dialect, len(columns)))
+        ordered = boxes.paired(stencil) if dialect.target == "cpu" else stencil
+        plans.append(StencilPlan(number - 1, name, ordered, evolve.layout.dimensions, dialect, len(columns)))
         columns += stencil.weights.entries
     used = functions(*(one for stencil in evolve.stencils for one in stencil.weights.expressions))
     return EvolvePlan(tuple(plans), tuple(columns), sum(plan.table_bytes for plan in plans), used)

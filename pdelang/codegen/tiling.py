@@ -1,4 +1,4 @@
-"""How each target divides a stencil's work. Triples are (z, y, x), whatever the dimension."""
+"""How the GPU divides a stencil's work. Triples are (z, y, x), whatever the dimension."""
 
 from __future__ import annotations
 
@@ -6,16 +6,13 @@ import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from pdelang.ir import Interpolation, Radial, Stencil, Tap
+from pdelang.ir import Radial, Stencil, Tap
 
 Triple: TypeAlias = tuple[int, int, int]
 
 WARP = 32
 STRIP_POINTS = 8
 
-# The widest vector and the tallest register block of any CPU, so that one source serves them all.
-_CPU_LANES, _CPU_ROWS = 16, 8
-_CPU_BOX_BYTES = 160 << 10
 _SHARED_BYTES = (48 << 10) - 256
 _WINDOW_REGISTERS = 64
 _ROW_REGISTERS = 32
@@ -42,64 +39,6 @@ def radii_of(stencil: Stencil) -> Triple:
 def cuda_strip(dimensions: int) -> Triple:
     """The points of one warp, in the kernels that read global memory directly."""
     return (1, 1, WARP * STRIP_POINTS) if dimensions == 1 else (1, STRIP_POINTS, WARP)
-
-
-@dataclass(frozen=True)
-class CpuBox:
-    """A padded copy of one tile for each of `slots` source fibres, sized to stay in the L2 cache."""
-
-    tile: Triple
-    radii: Triple
-    slots: int
-
-    @property
-    def pitch(self) -> int:
-        columns = self.tile[2] + 2 * self.radii[2]
-        return round_up(columns, _CPU_LANES * (_CPU_ROWS if self.tile[1] == 1 else 1))
-
-    @property
-    def rows(self) -> int:
-        return 1 if self.tile[1] == 1 else round_up(self.tile[1] + 2 * self.radii[1], _CPU_ROWS)
-
-    @property
-    def planes(self) -> int:
-        return self.tile[0] + 2 * self.radii[0]
-
-    @property
-    def lead(self) -> int:
-        """Unused elements in front, which align the tile's first column."""
-        return round_up(self.radii[2], _CPU_LANES) - self.radii[2]
-
-    @property
-    def elements(self) -> int:
-        """With room for the lead, and for a store that overruns the last row."""
-        return self.slots * self.planes * self.rows * self.pitch + 2 * _CPU_LANES
-
-    @property
-    def gradient_pitch(self) -> int:
-        return self.pitch + round_up(2 * self.radii[2], _CPU_LANES)
-
-    @property
-    def gradient_elements(self) -> int:
-        """One plane of the output's gradient, with enough zeros around it to fill a box's plane."""
-        return (self.rows + 2 * self.radii[1]) * self.gradient_pitch
-
-    @property
-    def scratch_elements(self) -> int:
-        return 2 * self.elements + self.gradient_elements
-
-
-def cpu_box(stencil: Stencil, dimensions: int, real_bytes: int) -> CpuBox:
-    # A run-time shift differs between output fibres, so each stages its own neighbours.
-    shifted = isinstance(stencil.weights, Interpolation)
-    slots = len(stencil.sources[0]) if shifted else len(stencil.sources)
-    tiles: dict[int, list[Triple]] = {
-        1: [(1, 1, 2048)],
-        2: [(1, 64, 128), (1, 32, 128), (1, 32, 64), (1, 16, 64)],
-        3: [(16, 16, 64), (8, 16, 64), (4, 16, 64)],
-    }
-    boxes = [CpuBox(tile, radii_of(stencil), slots) for tile in tiles[dimensions]]
-    return next((box for box in boxes if box.elements * real_bytes <= _CPU_BOX_BYTES), boxes[-1])
 
 
 @dataclass(frozen=True)

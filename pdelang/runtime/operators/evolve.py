@@ -11,7 +11,7 @@ from pdelang.codegen.plans import EvolvePlan, StencilPlan, plan_evolve
 from pdelang.ir import Evolve
 from pdelang.runtime.memory import fresh
 from pdelang.runtime.operators.base import WINNER_TYPES, Gradients, Operator
-from pdelang.runtime.operators.passes import CpuPass, CudaPass, Pass
+from pdelang.runtime.operators.passes import CpuPass, CudaPass, Link, Pass
 
 
 class EvolveOperator(Operator[Evolve]):
@@ -34,19 +34,16 @@ class EvolveOperator(Operator[Evolve]):
         kept = iter(results[1:])
         saved = [next(kept) if keeps else None for _, keeps in schedule]
         call = self._open_pass(inputs)
-        u, spare = inputs[0], None
+        links, u = [], inputs[0]
         for index, (term, _) in enumerate(schedule):
             later = len(schedule) - 1 - index
-            if later and saved[index + 1] is not None and schedule[index + 1][0].kind != "maxplus":
-                out = saved[index + 1]
-            elif later % 2:
-                # Terms write to this and to the result by turns, ending on the result.
-                out = spare = fresh(u) if spare is None else spare
-            else:
-                out = results[0]
-            assert out is not None
-            call.forward(term, u, out, saved[index] if term.kind == "maxplus" else None)
+            out = saved[index + 1] if later and schedule[index + 1][0].kind != "maxplus" else None
+            if out is None:
+                # Terms write to a spare and to the result by turns, ending on the result.
+                out = call.spare(0) if later % 2 else results[0]
+            links.append(Link(term, u, out, saved[index] if term.kind == "maxplus" else None))
             u = out
+        call.forward(links)
         return results
 
     def backward(
@@ -54,21 +51,17 @@ class EvolveOperator(Operator[Evolve]):
     ) -> Gradients:
         # The tables are built again, as they would outweigh a small field's winning taps.
         call = self._open_pass(inputs)
-        schedule, remaining = self._schedule(needs), list(kept)
-        partials = call.partials() if any(needs[1:]) else None
-        totals: list[Tensor] = []
+        grad_u = fresh(grad) if needs[0] else None
+        links, remaining = [], list(kept)
         flowing: Tensor | None = grad
-        for index, (term, keeps) in reversed(list(enumerate(schedule))):
+        for index, (term, keeps) in reversed(list(enumerate(self._schedule(needs)))):
             assert flowing is not None
             saved = remaining.pop() if keeps else inputs[0] if index == 0 else None
-            incoming, flowing = flowing, fresh(grad) if index > 0 or needs[0] else None
-            call.backward(term, saved, incoming, flowing, partials if term.entries else None)
-            if partials is not None and index % len(self.plan.stencils) == 0:
-                round_totals = self.parameter_gradients(partials, inputs[1:])
-                totals = (
-                    [a + b for a, b in zip(totals, round_totals, strict=True)] if totals else round_totals
-                )
-        return [flowing, *totals] if totals else [flowing, *(None for _ in inputs[1:])]
+            out = call.spare(index % 2) if index % 2 or (index and grad_u is None) else grad_u
+            links.append(Link(term, flowing, out, saved))
+            flowing = out
+        totals = call.backward(links, slopes=any(needs[1:]))
+        return [grad_u, *(totals or [None] * (len(inputs) - 1))]
 
     def _open_pass(self, inputs: Sequence[Tensor]) -> Pass:
         return (CudaPass if self.on_gpu else CpuPass)(self, self.plan, inputs)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,13 +18,27 @@ from pdelang.ir import Evolve
 from pdelang.runtime.memory import fresh
 from pdelang.runtime.operators.base import Argument, Operator, strided
 
+# With so many channels for each thread that idles at the end, the cache gains more than the idling loses.
+_CHAINED_PER_IDLE = 8
+
+
+class Link(NamedTuple):
+    """One application of a term, or of its adjoint. `saved` is its winning taps, or else the term's input."""
+
+    term: StencilPlan
+    source: Tensor
+    result: Tensor | None
+    saved: Tensor | None
+
 
 class Pass(ABC):
     """Builds the tables that all of its kernels share."""
 
     def __init__(self, operator: Operator[Evolve], plan: EvolvePlan, inputs: Sequence[Tensor]) -> None:
-        self.launch, self.plan, self.layout = operator.launch, plan, operator.primitive.layout
+        self.operator, self.launch, self.plan = operator, operator.launch, plan
+        self.layout = operator.primitive.layout
         self.u = u = inputs[0]
+        self.parameters = inputs[1:]
         self.images, self.channels = u.shape[:2]
         self.count = self.images * self.channels
         depth, height, width = (1, 1, *u.shape[-self.layout.dimensions :])[-3:]
@@ -29,56 +46,68 @@ class Pass(ABC):
         tables = u.new_empty(self.channels * plan.table_bytes, dtype=torch.uint8)
         self.launch("build_tables", self.channels * len(plan.stencils), tables, *strided(inputs[1:]))
         self.field: tuple[Argument, ...] = (tables, self.channels, *self.extents)
+        self.spares: dict[int, Tensor] = {}
+
+    def spare(self, number: int) -> Tensor:
+        """Room for a field that only the next link reads."""
+        if number not in self.spares:
+            self.spares[number] = self._new_spare()
+        return self.spares[number]
+
+    def _new_spare(self) -> Tensor:
+        return fresh(self.u)
 
     @abstractmethod
-    def partials(self) -> Tensor:
-        """Room for the partial sums of the parameters' gradients: `[channel, row, column]`."""
+    def forward(self, links: Sequence[Link]) -> None: ...
 
     @abstractmethod
-    def forward(self, term: StencilPlan, u: Tensor, out: Tensor, winners: Tensor | None) -> None: ...
-
-    @abstractmethod
-    def backward(
-        self,
-        term: StencilPlan,
-        saved: Tensor | None,
-        grad: Tensor,
-        grad_u: Tensor | None,
-        partials: Tensor | None,
-    ) -> None:
-        """Fills `grad_u` and the term's `partials`. `saved` is its winning taps, or else its input."""
+    def backward(self, links: Sequence[Link], *, slopes: bool) -> list[Tensor]:
+        """With `slopes`, it gives the parameters' gradients."""
 
 
 class CpuPass(Pass):
     def __init__(self, operator: Operator[Evolve], plan: EvolvePlan, inputs: Sequence[Tensor]) -> None:
         super().__init__(operator, plan, inputs)
-        self.threads = torch.get_num_threads()
-        self.parts = max(1, self.threads // max(self.count, 1))
-        self.scratch = self.u.new_empty(self.threads * plan.scratch_elements)
+        self.threads = threads = torch.get_num_threads()
+        self.scratch = self.u.new_empty(threads * plan.scratch_elements)
+        idle = -self.count % threads
+        tiles = min(tiling.count_tiles(self.extents, term.box.tile) for term in plan.stencils) if idle else 1
+        # Whether each task takes a whole channel through all the links.
+        self.chained = _CHAINED_PER_IDLE * idle <= self.count or tiles == 1
+        self.parts = 1 if self.chained else min(threads // math.gcd(threads, self.count), tiles)
 
-    def partials(self) -> Tensor:
-        shape = self.channels, self.parts * self.images, len(self.plan.columns)
-        return self.u.new_empty(shape, dtype=torch.float64)
+    def _new_spare(self) -> Tensor:
+        return fresh(self.u, (self.threads, *self.u.shape[2:]) if self.chained else None)
 
-    def forward(self, term: StencilPlan, u: Tensor, out: Tensor, winners: Tensor | None) -> None:
-        self._launch(f"{term.name}_forward", tiling.count_tiles(self.extents, term.box.tile), u, out, winners)
+    def forward(self, links: Sequence[Link]) -> None:
+        for chain in [links] if self.chained else ([link] for link in links):
+            self._launch("forward", chain, self.parts)
 
-    def backward(
-        self,
-        term: StencilPlan,
-        saved: Tensor | None,
-        grad: Tensor,
-        grad_u: Tensor | None,
-        partials: Tensor | None,
-    ) -> None:
-        copies = fresh(grad, (self.parts, *grad.shape)) if grad_u is not None and self.parts > 1 else None
-        filled = grad_u if copies is None else copies
-        self._launch(f"{term.name}_backward", self.parts, saved, grad, filled, partials, self.parts)
-        if copies is not None:
-            torch.sum(copies, 0, out=grad_u)
+    def backward(self, links: Sequence[Link], *, slopes: bool) -> list[Tensor]:
+        # Each part costs a copy of the gradient.
+        parts = min(self.parts, max(1, self.threads // max(self.count, 1)))
+        shape = self.channels, parts * self.images, len(self.plan.columns)
+        partials = self.u.new_zeros(shape, dtype=torch.float64) if slopes else None
+        if parts == 1:
+            self._launch("backward", links, 1, partials)
+        else:
+            copies = fresh(self.u, (parts, *self.u.shape))
+            for link in links:
+                filled = link if link.result is None else link._replace(result=copies)
+                self._launch("backward", [filled], parts, partials)
+                if link.result is not None:
+                    torch.sum(copies, 0, out=link.result)
+        return [] if partials is None else self.operator.parameter_gradients(partials, self.parameters)
 
-    def _launch(self, kernel: str, tasks: int, *arguments: Argument) -> None:
-        self.launch(kernel, self.count * tasks, *self.field, *arguments, self.scratch, workers=self.threads)
+    def _launch(self, kernel: str, links: Sequence[Link], parts: int, *arguments: Argument) -> None:
+        spares = [id(spare) for spare in self.spares.values()] if self.chained else []
+        words = array("q")
+        for term, *buffers in links:
+            words.append(term.index)
+            for buffer in buffers:
+                words.extend((0, 0) if buffer is None else (buffer.data_ptr(), id(buffer) in spares))
+        chain = words.buffer_info()[0], len(links), parts, self.scratch
+        self.launch(kernel, self.count * parts, *self.field, *chain, *arguments, workers=self.threads)
 
 
 class CudaPass(Pass):
@@ -87,7 +116,25 @@ class CudaPass(Pass):
         strips = tiling.count_tiles(self.extents, tiling.cuda_strip(self.layout.dimensions))
         self.strip_blocks = -(-strips * (self.layout.fibres or 1) // (THREADS // tiling.WARP))
 
-    def partials(self) -> Tensor:
+    def forward(self, links: Sequence[Link]) -> None:
+        for term, u, out, winners in links:
+            if term.tile:
+                self._on_tiles(term, "forward" if winners is None else "track", self.extents, u, out, winners)
+            else:
+                self._on_strips(term, "forward", u, out, winners)
+
+    def backward(self, links: Sequence[Link], *, slopes: bool) -> list[Tensor]:
+        partials = self._partials() if slopes else None
+        totals: list[Tensor] = []
+        for term, grad, grad_u, saved in links:
+            self._adjoint(term, saved, grad, grad_u, partials if term.entries else None)
+            if partials is not None and term.index == 0:
+                found = self.operator.parameter_gradients(partials, self.parameters)
+                totals = [a + b for a, b in zip(totals, found, strict=True)] if totals else found
+        return totals
+
+    def _partials(self) -> Tensor:
+        """Room for one round's partial sums of the parameters' gradients: `[channel, row, column]`."""
         blocks = {
             _tile_blocks(term, self.extents) if term.tiled_slopes else self.strip_blocks
             for term in self.plan.stencils
@@ -97,13 +144,7 @@ class CudaPass(Pass):
         # A term with fewer blocks leaves rows unwritten.
         return (self.u.new_empty if len(blocks) == 1 else self.u.new_zeros)(shape, dtype=torch.float64)
 
-    def forward(self, term: StencilPlan, u: Tensor, out: Tensor, winners: Tensor | None) -> None:
-        if term.tile:
-            self._on_tiles(term, "forward" if winners is None else "track", self.extents, u, out, winners)
-        else:
-            self._on_strips(term, "forward", u, out, winners)
-
-    def backward(
+    def _adjoint(
         self,
         term: StencilPlan,
         saved: Tensor | None,
