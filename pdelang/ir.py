@@ -287,9 +287,36 @@ class BatchNorm:
     layout: Layout
 
 
+@dataclass(frozen=True)
+class Bank:
+    """Correlate a padded field with kernels `[out_channels, kernels, in_channels, *extents]`.
+
+    The result has one fibre for each kernel and then, if `reflected`, one for each kernel's point
+    reflection. Every kernel is zero outside the samples of `support`.
+    """
+
+    origin: str
+    in_channels: int
+    out_channels: int
+    kernels: int
+    reflected: bool
+    extents: tuple[int, ...]
+    support: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Rescale:
+    """Pool by `factor`, or interpolate. The second input is empty, and its later axes are the new size."""
+
+    origin: str
+    dimensions: int
+    method: Literal["max", "min", "mean", "linear"]
+    factor: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Lift:
-    """Correlate a field on the base space with a trained kernel, once for each fibre of `layout`.
+    """Bank a field on the base space with a trained kernel, once for each fibre of `layout`.
 
     The weight has the shape `[out_channels, in_channels, *coefficients]`. `basis[k, f]` is the kernel
     that its k-th coefficient gives at fibre f, sampled on a grid of odd extents.

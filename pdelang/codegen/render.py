@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from functools import cache
 from typing import TypeAlias
 
 import jinja2
 
-from pdelang.codegen import plans, printer, semiring_plans, stages, sweeps, tiling
+from pdelang.codegen import plans, printer, semiring_plans, spatial, stages, sweeps, tiling
 from pdelang.codegen.dialect import THREADS, WIDE_THREADS, Dialect, winner_bytes
 from pdelang.codegen.graphs import GRAPH_TILE, graph_span
 from pdelang.expression import Input
@@ -17,6 +18,7 @@ from pdelang.ir import (
     LARGEST_EXTENT,
     LARGEST_SPEED,
     WHOLE_SHIFT_TOLERANCE,
+    Bank,
     Convolve,
     Correlation,
     Evolve,
@@ -26,10 +28,14 @@ from pdelang.ir import (
     Product,
     Program,
     Project,
+    Rescale,
+    Step,
 )
 from pdelang.sphere_ir import GraphKernel, SphereStep, kernels_of
 
-Generated: TypeAlias = Evolve | Flow | Pointwise | Project | Mix | Product | Correlation | GraphKernel
+Generated: TypeAlias = (
+    Evolve | Flow | Pointwise | Project | Mix | Product | Correlation | Bank | Rescale | GraphKernel
+)
 
 
 def render(primitive: Generated, dialect: Dialect, passes: tuple[str, ...] = ("forward", "backward")) -> str:
@@ -41,25 +47,22 @@ def render(primitive: Generated, dialect: Dialect, passes: tuple[str, ...] = ("f
 
 def render_program(program: Program, dialect: Dialect) -> dict[str, str]:
     """The source of each step that has generated kernels, by the step's name."""
-    return (
-        {
-            step.name: render(step.primitive, dialect)
-            for step in sweeps.with_named_terms(program.steps)
-            if isinstance(step.primitive, Generated)
-            and (not isinstance(step.primitive, Mix) or plans.has_kernels(step.primitive))
-        }
-        | {
-            step.name: render(step.primitive.correlation, dialect)
-            for step in program.steps
-            if isinstance(step.primitive, Convolve) and step.primitive.correlation
-        }
-        | {
-            name: render(kernel, dialect)
-            for step in program.steps
-            if isinstance(step.primitive, SphereStep)
-            for name, kernel in kernels_of(step.name, step.primitive).items()
-        }
-    )
+    steps = sweeps.with_named_terms(program.steps)
+    return {name: render(one, dialect) for step in steps for name, one in _kernels(step, dialect).items()}
+
+
+def _kernels(step: Step, dialect: Dialect) -> Mapping[str, Generated]:
+    primitive = step.primitive
+    if isinstance(primitive, SphereStep):
+        return kernels_of(step.name, primitive)
+    kernel: Generated | None
+    if isinstance(primitive, Convolve):
+        kernel = primitive.correlation
+    elif isinstance(primitive, Generated):
+        kernel = None if isinstance(primitive, Mix) and not plans.has_kernels(primitive) else primitive
+    else:
+        kernel = spatial.cpu_kernel(primitive) if dialect.target == "cpu" else None
+    return {step.name: kernel} if kernel else {}
 
 
 def join_sources(program: Program, dialect: Dialect) -> str:
@@ -93,6 +96,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(
         Input=Input,
+        spatial=spatial,
         GRAPH_TILE=GRAPH_TILE,
         graph_span=graph_span,
         STRIP_POINTS=tiling.STRIP_POINTS,

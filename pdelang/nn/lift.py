@@ -6,9 +6,12 @@ import torch
 from torch import Tensor
 
 from pdelang import ir
+from pdelang.codegen.spatial import bank, cpu_kernel
 from pdelang.nn.checks import checked_parameter
-from pdelang.nn.kernel import CORRELATE, TrainedKernel
+from pdelang.nn.kernel import TrainedKernel
 from pdelang.nn.margins import padded
+from pdelang.runtime import dispatch, reference
+from pdelang.runtime.description import describe
 
 
 class Lift(TrainedKernel):
@@ -16,6 +19,8 @@ class Lift(TrainedKernel):
         shape = (primitive.out_channels, primitive.in_channels, *primitive.coefficients)
         super().__init__(shape, basis=primitive.basis)
         self.primitive = primitive
+        self._kernel = bank(primitive)
+        self._description = describe(self._kernel) if cpu_kernel(primitive) else None
 
     def kernels(self) -> Tensor:
         """The kernel as sampled at each fibre: `[out, fibre, in, ...]`."""
@@ -25,11 +30,13 @@ class Lift(TrainedKernel):
 
     def forward(self, u: Tensor) -> Tensor:
         checked_parameter("lift.weight", self.weight, self.weight_shape, u)
-        layout = self.primitive.layout
-        kernels = self.kernels()
-        u = padded(u, [extent // 2 for extent in kernels.shape[3:]], self.primitive.boundary)
-        lifted = CORRELATE[layout.dimensions](u, kernels.flatten(0, 1))
-        return torch.unflatten(lifted, 1, (len(kernels), *layout.fibre_shape))
+        kernels = self.kernels()[:, : self._kernel.kernels].to(u.dtype)
+        inputs = padded(u, [extent // 2 for extent in self._kernel.extents], self.primitive.boundary), kernels
+        if self._description:
+            lifted = dispatch.run(self._kernel, self._description, inputs)
+        else:
+            lifted = reference.interpret(self._kernel, inputs)
+        return lifted.reshape(*lifted.shape[:2], *self.primitive.layout.fibre_shape, *u.shape[2:])
 
     def extra_repr(self) -> str:
         return f"{self.primitive.in_channels}, {self.primitive.out_channels}, {self.primitive.coefficients}"

@@ -11,29 +11,27 @@ import torch
 from torch import Tensor, nn
 
 from pdelang import ir
+from pdelang.codegen.spatial import rescaling
 from pdelang.errors import InputError
+from pdelang.runtime import dispatch
+from pdelang.runtime.description import describe
 
 # One extent for each spatial axis, or one for all.
 Size: TypeAlias = int | Sequence[int]
-
-_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
 
 
 class Resample(nn.Module):
     def __init__(self, primitive: ir.Resample) -> None:
         super().__init__()
         self.primitive = primitive
+        self._kernel = rescaling(primitive)
+        self._description = describe(self._kernel)
 
     def forward(self, u: Tensor, size: Size | None = None) -> Tensor:
         dimensions = self.primitive.layout.dimensions
         extents = u.shape[-dimensions:]
         size = _checked_size(self._own_size(extents) if size is None else size, dimensions)
-        planes = u.flatten(1, -dimensions - 1)
-        if not all(_is_exact_in_float32(old, new) for old, new in zip(extents, size, strict=True)):
-            # Torch rounds positions in the data's dtype, differently at the two ends of an axis.
-            planes = planes.double()
-        out = nn.functional.interpolate(planes, size, mode=_MODES[dimensions], align_corners=False)
-        return out.to(u.dtype).reshape(*u.shape[:-dimensions], *size)
+        return dispatch.run(self._kernel, self._description, (u, u.new_empty(0, *size)))
 
     def _own_size(self, extents: Sequence[int]) -> Sequence[int]:
         if self.primitive.size is not None:
@@ -73,8 +71,3 @@ def _checked_size(size: Size, dimensions: int) -> list[int]:
 def _is_extent(extent: int) -> bool:
     is_whole = isinstance(extent, numbers.Integral | torch.SymInt) and not isinstance(extent, bool)
     return is_whole and extent >= 1 and (torch.compiler.is_compiling() or extent <= ir.LARGEST_EXTENT)
-
-
-def _is_exact_in_float32(old: int, new: int) -> bool:
-    """Whether every position (j + ½) old / new fits in 15 bits before the point and 9 after it."""
-    return old * 256 % new == 0 and old < 1 << 15

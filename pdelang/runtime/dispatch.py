@@ -13,10 +13,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from pdelang.codegen.render import Generated
 from pdelang.errors import BackendError, InputError
-from pdelang.ir import Correlation, Evolve, Flow, Mix, Pointwise, Product, Project
+from pdelang.ir import Bank, Correlation, Evolve, Flow, Mix, Pointwise, Product, Project, Rescale
 from pdelang.runtime import cpu, reference
 from pdelang.runtime.backends import Engine, choice, engine_for
 from pdelang.runtime.description import parse
+from pdelang.runtime.operators.bank import BankOperator
 from pdelang.runtime.operators.base import Differentiable, Operator
 from pdelang.runtime.operators.correlation import CorrelationOperator
 from pdelang.runtime.operators.evolve import EvolveOperator
@@ -26,10 +27,12 @@ from pdelang.runtime.operators.mix import MixBatchNorm, MixOperator
 from pdelang.runtime.operators.norm import TrainingBatchNorm
 from pdelang.runtime.operators.pointwise import PointwiseOperator, ProjectOperator
 from pdelang.runtime.operators.product import ProductOperator
+from pdelang.runtime.operators.rescale import RescaleOperator
 from pdelang.runtime.shapes import check_shapes
 from pdelang.sphere_ir import GraphKernel
 
 _OPERATORS: dict[type, type[Operator[Any]]] = {
+    Bank: BankOperator,
     Evolve: EvolveOperator,
     Flow: FlowOperator,
     Mix: MixOperator,
@@ -37,6 +40,7 @@ _OPERATORS: dict[type, type[Operator[Any]]] = {
     Correlation: CorrelationOperator,
     Pointwise: PointwiseOperator,
     Project: ProjectOperator,
+    Rescale: RescaleOperator,
     **GRAPH_OPERATORS,
 }
 KERNEL_DTYPES = (torch.float32, torch.float64)
@@ -47,6 +51,11 @@ def run(primitive: Generated, description: str, inputs: Sequence[Tensor]) -> Ten
     check_shapes(primitive, inputs)
     u = inputs[0]
     if choice.reference or not (u.is_cpu or u.is_cuda):
+        return reference.interpret(primitive, inputs)
+    # An exported graph may be moved to a GPU, which has no kernels for these.
+    if isinstance(primitive, Bank | Rescale) and (
+        u.is_cuda or (choice.engine and choice.engine.target != "cpu") or torch.compiler.is_exporting()
+    ):
         return reference.interpret(primitive, inputs)
     if _is_traced(inputs):
         needs = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]

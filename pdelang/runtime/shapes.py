@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from pdelang.codegen.render import Generated
 from pdelang.errors import InputError
-from pdelang.ir import Correlation, Flow, Mix, Pointwise, Product
+from pdelang.ir import LARGEST_EXTENT, Bank, Correlation, Flow, Mix, Pointwise, Product, Rescale
 from pdelang.runtime.graph_shapes import check_graph_shapes
 from pdelang.sphere_ir import GraphKernel
 
@@ -28,6 +29,10 @@ def check_shapes(primitive: Generated, inputs: Sequence[Tensor]) -> None:
         return
     if u.dim() < 3:
         raise _misfit(primitive, "at least 3 axes", u)
+    if isinstance(primitive, Bank):
+        return _check_bank(primitive, u, inputs[1])
+    if isinstance(primitive, Rescale):
+        return _check_rescaling(primitive, u, inputs[1])
     if isinstance(primitive, Mix):
         if u.shape[1] != primitive.in_channels:
             raise _misfit(primitive, f"{primitive.in_channels} channels", u)
@@ -72,6 +77,28 @@ def _check_weighted(primitive: Product | Correlation, inputs: Sequence[Tensor]) 
     for parameter, shape in zip(inputs[1:], shapes, strict=True):
         if parameter.shape != shape:
             raise _misfit(primitive, f"a parameter of {list(shape)}", parameter)
+
+
+def _check_bank(step: Bank, u: Tensor, kernels: Tensor) -> None:
+    shape = step.out_channels, step.kernels, step.in_channels, *step.extents
+    if kernels.shape != shape:
+        raise _misfit(step, f"kernels of {list(shape)}", kernels)
+    if u.dim() != len(shape) - 1 or u.shape[1] != step.in_channels:
+        raise _misfit(step, f"{step.in_channels} channels and {len(step.extents)} spatial axes", u)
+    for padded, extent in zip(u.shape[2:], step.extents, strict=True):
+        if padded < extent:
+            raise _misfit(step, f"at least {list(step.extents)} samples", u)
+
+
+def _check_rescaling(step: Rescale, u: Tensor, size: Tensor) -> None:
+    if u.dim() < step.dimensions + 2 or size.dim() != step.dimensions + 1:
+        raise _misfit(step, f"{step.dimensions} spatial axes", u)
+    if torch.compiler.is_compiling():
+        return
+    for old, new in zip(u.shape[-step.dimensions :], size.shape[1:], strict=True):
+        fits = 0 < min(old, new) <= max(old, new) <= LARGEST_EXTENT
+        if not fits or (step.factor and new != -(-old // step.factor)):
+            raise _misfit(step, f"a field that gives the size {list(size.shape[1:])}", u)
 
 
 def _misfit(primitive: Generated, expected: str, actual: Tensor) -> InputError:

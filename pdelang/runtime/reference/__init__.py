@@ -9,11 +9,12 @@ from torch import Tensor
 
 from pdelang.codegen.plans import parameters_of
 from pdelang.codegen.render import Generated
-from pdelang.ir import Correlation, Evolve, Flow, Layout, Mix, Pointwise, Product, Project
+from pdelang.ir import Bank, Correlation, Evolve, Flow, Layout, Mix, Pointwise, Product, Project, Rescale
 from pdelang.runtime.reference.expressions import evaluate
 from pdelang.runtime.reference.flows import run_flow
 from pdelang.runtime.reference.graphs import interpret_graph
 from pdelang.runtime.reference.semirings import correlate, multiply
+from pdelang.runtime.reference.spatial import apply_bank, rescale
 from pdelang.runtime.reference.stencils import apply_stencil
 from pdelang.runtime.reference.tables import build_table
 from pdelang.sphere_ir import GraphKernel
@@ -53,6 +54,10 @@ def interpret(primitive: Generated, inputs: Sequence[Tensor]) -> Tensor:
             return multiply(primitive, inputs)
         case Correlation():
             return correlate(primitive, inputs)
+        case Bank():
+            return apply_bank(primitive, u, inputs[1])
+        case Rescale():
+            return rescale(primitive, u, inputs[1].shape[1:])
         case Mix():
             with torch.autocast("cuda" if u.is_cuda else "cpu", enabled=False):
                 mixed = inputs[1] @ u.flatten(2)

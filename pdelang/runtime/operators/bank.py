@@ -1,0 +1,64 @@
+"""Launches the correlation of `lift` on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pdelang.codegen.spatial import BANK_GROUP, bank_chunk, bank_features
+from pdelang.codegen.tiling import round_up
+from pdelang.ir import Bank
+from pdelang.runtime.memory import fresh
+from pdelang.runtime.operators.base import Argument, Gradients, Operator
+from pdelang.runtime.reference.spatial import bank_adjoint
+
+
+class BankOperator(Operator[Bank]):
+    @cached_property
+    def features(self) -> int:
+        return bank_features(self.primitive)
+
+    @cached_property
+    def chunk(self) -> int:
+        return bank_chunk(self.primitive)
+
+    @cached_property
+    def rows(self) -> int:
+        return round_up(self.primitive.out_channels * self.primitive.kernels, BANK_GROUP)
+
+    def allocate(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
+        u, step = inputs[0], self.primitive
+        extents = (padded - extent + 1 for padded, extent in zip(u.shape[2:], step.extents, strict=True))
+        return [fresh(u, (u.shape[0], step.out_channels, step.kernels * (1 + step.reflected), *extents))]
+
+    def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
+        u, kernels = inputs
+        (out,) = self.allocate(inputs, needs)
+        weights = u.new_empty(self.rows * self.features)
+        self.launch("arrange_weights", self.rows // BANK_GROUP, kernels, weights)
+        self._launch("bank_forward", self._chunks(out), u, out, weights, out)
+        return [out]
+
+    def backward(
+        self, grad: Tensor, inputs: Sequence[Tensor], kept: Sequence[Tensor], needs: Sequence[bool]
+    ) -> Gradients:
+        (u, kernels), step = inputs, self.primitive
+        grad_kernels = torch.empty_like(kernels) if needs[1] else None
+        if needs[1]:
+            parts = min(self._chunks(grad), torch.get_num_threads())
+            partials = u.new_empty(parts * self.rows * self.features, dtype=torch.float64)
+            self._launch("bank_backward", parts, u, grad, len(u), grad, partials)
+            self.launch("kernel_gradients", step.out_channels * step.kernels, partials, parts, grad_kernels)
+        # A lift's input is seldom anything but data.
+        return [bank_adjoint(step, grad, kernels) if needs[0] else None, grad_kernels]
+
+    def _chunks(self, out: Tensor) -> int:
+        return len(out) * -(-out.shape[3:].numel() // self.chunk)
+
+    def _launch(self, kernel: str, tasks: int, u: Tensor, out: Tensor, *arguments: Argument) -> None:
+        workers = torch.get_num_threads()
+        scratch = u.new_empty(workers * (self.features + 2 * BANK_GROUP) * (self.chunk + 16))
+        self.launch(kernel, tasks, *(1, 1, *out.shape[3:])[-3:], u, scratch, *arguments, workers=workers)
