@@ -12,31 +12,44 @@ from torch import Tensor
 
 from pdelang.codegen.render import Generated
 from pdelang.errors import InputError
-from pdelang.ir import LARGEST_EXTENT, Bank, Correlation, Flow, Mix, Pointwise, Product, Rescale
+from pdelang.ir import (
+    LARGEST_EXTENT,
+    Bank,
+    Correlation,
+    Evolve,
+    Flow,
+    Mix,
+    Pointwise,
+    Product,
+    Project,
+    Rescale,
+)
 from pdelang.runtime.graph_shapes import check_graph_shapes
-from pdelang.sphere_ir import GraphKernel
 
 
 def check_shapes(primitive: Generated, inputs: Sequence[Tensor]) -> None:
     """`inputs` are the primitive's fields and then its parameters."""
-    if isinstance(primitive, GraphKernel):
-        check_graph_shapes(primitive, inputs)
-        return
     u = inputs[0]
-    fields = primitive.fields if isinstance(primitive, Pointwise | Flow) else 1
-    if isinstance(primitive, Product | Correlation):
-        _check_weighted(primitive, inputs)
-        return
-    if u.dim() < 3:
-        raise _misfit(primitive, "at least 3 axes", u)
-    if isinstance(primitive, Bank):
-        return _check_bank(primitive, u, inputs[1])
-    if isinstance(primitive, Rescale):
-        return _check_rescaling(primitive, u, inputs[1])
-    if isinstance(primitive, Mix):
-        if u.shape[1] != primitive.in_channels:
-            raise _misfit(primitive, f"{primitive.in_channels} channels", u)
-        return
+    match primitive:
+        case Product() | Correlation():
+            _check_weighted(primitive, inputs)
+        case Evolve() | Flow() | Pointwise() | Project() | Mix() if u.dim() < 3:
+            raise _misfit(primitive, "at least 3 axes", u)
+        case Evolve() | Flow() | Pointwise() | Project():
+            _check_fields(primitive, inputs)
+        case Mix():
+            if u.shape[1] != primitive.in_channels:
+                raise _misfit(primitive, f"{primitive.in_channels} channels", u)
+        case Bank():
+            _check_bank(primitive, u, inputs[1])
+        case Rescale():
+            _check_rescaling(primitive, u, inputs[1])
+        case _:
+            check_graph_shapes(primitive, inputs)
+
+
+def _check_fields(primitive: Evolve | Flow | Pointwise | Project, inputs: Sequence[Tensor]) -> None:
+    u, fields = inputs[0], primitive.fields if isinstance(primitive, Pointwise | Flow) else 1
     for parameter in inputs[fields:]:
         if parameter.shape[0] != u.shape[1]:
             raise _misfit(primitive, f"{parameter.shape[0]} channels", u)

@@ -61,7 +61,7 @@ class EvolveOperator(Operator[Evolve]):
             links.append(Link(term, flowing, out, saved))
             flowing = out
         totals = call.backward(links, slopes=any(needs[1:]))
-        return [grad_u, *(totals or [None] * (len(inputs) - 1))]
+        return [grad_u, *totals] if totals else [grad_u, *(None for _ in inputs[1:])]
 
     def _open_pass(self, inputs: Sequence[Tensor]) -> Pass:
         return (CudaPass if self.on_gpu else CpuPass)(self, self.plan, inputs)

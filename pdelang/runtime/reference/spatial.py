@@ -18,7 +18,11 @@ _MAX: dict[int, Callable[..., Tensor]] = {
     2: functional.max_pool2d,
     3: functional.max_pool3d,
 }
-_MEAN = {1: functional.avg_pool1d, 2: functional.avg_pool2d, 3: functional.avg_pool3d}
+_MEAN: dict[int, Callable[..., Tensor]] = {
+    1: functional.avg_pool1d,
+    2: functional.avg_pool2d,
+    3: functional.avg_pool3d,
+}
 _MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
 
 
