@@ -44,7 +44,7 @@ def draw(name: str, sketches: Sequence[Sketch], channels: Sequence[int] | None =
         for panel in panels[len(shown) :]:
             panel.set_visible(False)
         if shown:
-            painter = _draw_kernels if sketch.kind == "kernel" else _draw_tensors
+            painter = {"kernel": _draw_kernels, "curve": _draw_curves}.get(sketch.kind, _draw_tensors)
             painter(list(panels[: len(shown)]), sketch._replace(values=sketch.values[shown]))
     return figure
 
@@ -65,6 +65,14 @@ def _mosaic(planes: NDArray[np.float64]) -> NDArray[np.float64]:
     columns = math.ceil(math.sqrt(len(planes)))
     padded = np.pad(planes, [(0, -len(planes) % columns), (0, 1), (0, 1)], constant_values=np.nan)
     return np.block([list(row) for row in padded.reshape(-1, columns, *padded.shape[1:])])[:-1, :-1]
+
+
+def _draw_curves(panels: list[Axes], sketch: Sketch) -> None:
+    for panel, (x, y) in zip(panels, sketch.values, strict=True):
+        panel.plot(x, y)
+        panel.set(xlabel=sketch.frame[0], ylabel=sketch.frame[1] if panel is panels[0] else "")
+        panel.tick_params(labelsize="x-small")
+        panel.grid(alpha=0.3)
 
 
 def _draw_tensors(panels: list[Axes], sketch: Sketch) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,29 +11,34 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pdelang import ir
+from pdelang import ir, sphere_ir
 from pdelang.analysis import checked
 from pdelang.analysis.freezing import evaluate, freeze
 from pdelang.builds import Build
-from pdelang.expression import Entry, entries
-from pdelang.nn.convolve import Convolve, Correlate
+from pdelang.expression import Expression, entries
+from pdelang.geometry import laplacians
+from pdelang.nn.convolve import Convolve
 from pdelang.nn.lift import Lift
 from pdelang.runtime.reference.tables import build_table
+
+_POINTS = 200
 
 
 class Sketch(NamedTuple):
     """One row of the plot. The channel is the first axis of `values`.
 
     A kernel is `[channel, plane, y, x]`, a metric `[channel, n, n]` and a vector `[channel, n]`, in `frame`.
+    A curve is `[channel, 2, point]`, and its `frame` names both axes.
     """
 
-    kind: Literal["kernel", "metric", "vector"]
+    kind: Literal["kernel", "metric", "vector", "curve"]
     title: str
     values: NDArray[np.float64]
     frame: tuple[str, ...] = ()
 
 
 @torch.no_grad()
+@np.errstate(all="ignore")
 def sketches(layer: nn.Module, build: Build) -> list[Sketch]:
     parameters = {one.name: getattr(layer, one.name).cpu().double() for one in build.program.parameters}
     found: list[Sketch] = []
@@ -42,7 +47,11 @@ def sketches(layer: nn.Module, build: Build) -> list[Sketch]:
             found += _tensors(step.operation, build.layer, parameters)
         if isinstance(lowered.primitive, ir.Evolve):
             found += _stencils(lowered.primitive, parameters)
-        if (kernel := _trained_kernel(getattr(layer, step.name, None))) is not None:
+        if isinstance(lowered.primitive, sphere_ir.SphereEvolve):
+            found += _sphere_terms(lowered.primitive, parameters)
+        if isinstance(lowered.primitive, sphere_ir.Chebyshev):
+            found.append(_chebyshev(step.name, getattr(layer, step.name).weight))
+        elif (kernel := _trained_kernel(getattr(layer, step.name, None))) is not None:
             found.append(Sketch("kernel", step.name, _planes(kernel)))
     return found
 
@@ -52,9 +61,7 @@ def _tensors(
 ) -> Iterator[Sketch]:
     def by_channel(matrix: sympy.ImmutableMatrix) -> NDArray[np.float64]:
         frozen = [freeze(component, layer.leaves) for component in matrix]
-        leaves = {entry: _entry(entry, parameters) for entry in entries(*frozen)}
-        components = np.broadcast_arrays([0.0], *(evaluate(one, leaves) for one in frozen))[1:]
-        return np.stack(components, -1).reshape(-1, *matrix.shape)
+        return _by_channel(frozen, parameters).reshape(-1, *matrix.shape)
 
     frame = tuple(map(str, evolution.grid.space.frame))
     for term in evolution.terms:
@@ -65,9 +72,37 @@ def _tensors(
             yield Sketch("metric", f"{term.node.text}: unit ball", by_channel(term.equation.metric), frame)
 
 
-def _entry(entry: Entry, parameters: Mapping[str, Tensor]) -> NDArray[np.float64]:
-    parameter = parameters[entry.parameter]
-    return parameter.reshape(len(parameter), -1)[:, entry.index].numpy()
+def _by_channel(expressions: Sequence[Expression], parameters: Mapping[str, Tensor]) -> NDArray[np.float64]:
+    """`[channel, expression]`, with one channel if they are all constant."""
+    rows = {name: value.reshape(len(value), -1).numpy() for name, value in parameters.items()}
+    leaves = {entry: rows[entry.parameter][:, entry.index] for entry in entries(*expressions)}
+    return np.stack(np.broadcast_arrays([0.0], *(evaluate(one, leaves) for one in expressions))[1:], -1)
+
+
+def _sphere_terms(evolve: sphere_ir.SphereEvolve, parameters: Mapping[str, Tensor]) -> Iterator[Sketch]:
+    for term in evolve.terms:
+        squared, spacing = _by_channel([term.squared], parameters), laplacians.spacing(evolve.sphere)
+        if isinstance(term, sphere_ir.SphereDiffusion):
+            degree = np.arange(np.pi / spacing)
+            rate = (degree * (degree + 1) / squared.clip(term.least)) ** term.nu
+            yield _curve(term.origin, degree, np.exp(-term.duration * rate), "harmonic degree", "gain")
+            continue
+        angle = np.linspace(0, min(term.window / 2 * spacing, np.pi), _POINTS)
+        reach = np.sqrt(squared) * angle / term.duration
+        cost = (
+            term.duration / term.beta * reach**term.beta if term.alpha > 1 else np.where(reach > 1, np.inf, 0)
+        )
+        yield _curve(term.origin, angle, np.exp(-cost), "distance in radians", "exp(−cost)")
+
+
+def _chebyshev(name: str, weight: Tensor) -> Sketch:
+    share = np.linspace(0, 1, _POINTS)
+    gain = np.polynomial.chebyshev.chebval(2 * share - 1, weight[:, 0].cpu().double().numpy().T)
+    return _curve(name, share, gain, "eigenvalue / largest", "gain")
+
+
+def _curve(title: str, x: NDArray[np.float64], y: NDArray[np.float64], *axes: str) -> Sketch:
+    return Sketch("curve", title, np.stack(np.broadcast_arrays(x, y), 1), axes)
 
 
 def _stencils(evolve: ir.Evolve, parameters: Mapping[str, Tensor]) -> Iterator[Sketch]:
@@ -91,7 +126,7 @@ def _trained_kernel(step: nn.Module | None) -> Tensor | None:
     """`[out, plane, ...]`. A spatial kernel is that of the first input channel."""
     if isinstance(step, Lift):
         return step.kernels()[:, :, 0]
-    if isinstance(step, Convolve | Correlate):
+    if isinstance(step, Convolve):
         return step.kernels()[:, 0, 0]
     weight = getattr(step, "weight", None)
     if weight is None or weight.dim() < 2:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import torch
 
+DEVICES_WITH_FLOAT64 = ("cuda", "meta")
+
 
 def float64_device(device: torch.device) -> torch.device:
     """The device itself if it is sure to have float64, and otherwise the CPU. Apple's GPUs have none."""
-    return device if device.type in ("cuda", "meta") else torch.device("cpu")
+    return device if device.type in DEVICES_WITH_FLOAT64 else torch.device("cpu")

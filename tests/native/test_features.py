@@ -1,0 +1,181 @@
+"""Torch's features, on a layer of each kind."""
+
+import copy
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
+
+import pdelang
+from pdelang.runtime.reference import precision
+from tests.native.table import DEVICE, SPEC, assert_alike, field_for, layer_named, loss_of, results
+
+pytestmark = pytest.mark.cuda
+
+
+def test_compile_makes_one_graph_for_all_sizes(name, layer):
+    torch.compiler.reset()
+    compiled = torch.compile(layer.train(), fullgraph=True, dynamic=True, backend="aot_eager")
+    u = field_for(name, 17, 14)
+    assert_alike(results(compiled, u), results(layer, u))
+    # Pooling has a case for each remainder.
+    u = field_for(name, 5, 16)
+    with torch.compiler.set_stance("fail_on_recompile" if name != "Toolkit" else "default"):
+        assert_alike(results(compiled, u), results(layer, u))
+
+
+def test_inductor():
+    layer, u = layer_named("Orientations"), field_for("Orientations")
+    torch.compiler.reset()
+    assert_alike(results(torch.compile(layer, fullgraph=True), u), results(layer, u))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_narrow_dtypes_are_computed_in_float32(layer, u, dtype):
+    narrow, u = layer.to(dtype), u.to(dtype)
+    wide = copy.deepcopy(narrow).float()
+    expected = results(wide, u.float())
+    assert_close(wide(u), expected[0].to(dtype))
+    found = results(narrow, u)
+    assert {one.dtype for one in found} == {dtype}
+    if hasattr(layer, "batchnorm"):
+        # A narrow batch norm takes a rounded field, and gives one.
+        assert_close(found[0].float(), expected[0], rtol=0.03, atol=0.03)
+    else:
+        assert_close(found, [one.to(dtype) for one in expected])
+
+
+def test_a_narrow_tensor_never_reaches_a_kernel():
+    mix = layer_named("Orientations").half().mix
+    with pytest.raises(pdelang.InputError, match="float32 or float64"):
+        mix(torch.ones(1, 3, 4, 5, 5, dtype=torch.half, device=DEVICE))
+
+
+def test_autocast(layer, u):
+    expected = layer(u)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        out, *gradients = results(layer, u)
+        assert layer(u.bfloat16()).dtype == out.dtype
+    assert_close(out.float(), expected, rtol=0.05, atol=0.05)
+    assert all(one.dtype == torch.float32 and one.isfinite().all() and one.any() for one in gradients)
+
+
+def test_channels_last(layer, u):
+    expected = results(layer, u)
+    assert_alike(results(layer, u.movedim(1, -1).contiguous().movedim(-1, 1)), expected)
+    ranks = {one.dim() for one in (*layer.parameters(), *layer.buffers())}
+    # Torch applies either format to every tensor of rank 4 or 5, as it does with a Conv2d beside a Conv3d.
+    if not {4, 5} <= ranks:
+        layer.to(memory_format=torch.channels_last_3d if 5 in ranks else torch.channels_last)
+        assert_alike(results(layer, u), expected)
+
+
+def test_a_first_call_in_inference_mode_leaves_training_possible(name, layer):
+    u = field_for(name, more=1)
+    with torch.inference_mode():
+        out = layer(u.clone())
+    assert_alike(results(layer, u)[0], out.clone())
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_activation_checkpointing(layer, u, reentrant):
+    expected = results(layer.train(), u)
+    out = checkpoint(layer, u.requires_grad_(), use_reentrant=reentrant)
+    loss_of(out).backward()
+    assert_alike([out, u.grad, *(one.grad for one in layer.parameters())], expected)
+
+
+def test_vmap_of_grad_gives_each_samples_gradients(layer, u):
+    def loss(parameters, one):
+        return loss_of(torch.func.functional_call(layer, parameters, one[None]))
+
+    parameters, by_input = torch.func.vmap(torch.func.grad(loss, (0, 1)), (None, 0))(
+        dict(layer.named_parameters()), u
+    )
+    found = [by_input[1:2], *(gradient[1] for gradient in parameters.values())]
+    assert_alike(found, results(layer, u[1:2])[1:])
+
+
+def test_second_derivatives_and_forward_mode_are_right(layer, u):
+    names = list(dict(layer.double().train().named_parameters()))
+
+    def apply(u, *parameters):
+        return torch.func.functional_call(layer, dict(zip(names, parameters, strict=True)), u)
+
+    inputs = (u[:2].double().requires_grad_(), *layer.parameters())
+    # Both run on the reference back end whichever is chosen, and this spares compiling float64 kernels.
+    with pdelang.backend("reference"):
+        options = {"fast_mode": True, "nondet_tol": 1e-9}
+        assert torch.autograd.gradgradcheck(apply, inputs, **options)
+        assert torch.autograd.gradcheck(apply, inputs, check_forward_ad=True, **options)
+        expected = curvature_and_tangent(layer.float(), u)
+    assert all(one.any() for one in expected)
+    assert_close(curvature_and_tangent(layer, u), expected, rtol=1e-3, atol=1e-3)
+
+
+def curvature_and_tangent(layer, u):
+    u = u.detach().requires_grad_()
+    (slope,) = torch.autograd.grad(loss_of(layer(u).square()), u, create_graph=True)
+    with torch.autograd.forward_ad.dual_level():
+        out = layer(torch.autograd.forward_ad.make_dual(u.detach(), u.detach().cos()))
+        tangent = torch.autograd.forward_ad.unpack_dual(out).tangent
+    return [
+        *torch.autograd.grad(loss_of(slope), [u, *layer.parameters()], materialize_grads=True)[:1],
+        tangent,
+    ]
+
+
+def test_the_meta_device(name, layer, u):
+    with torch.device("meta"):
+        shell = pdelang.load(SPEC).layers[name](2).eval()
+    expected = results(layer, u)
+    assert [one.shape for one in results(shell, u.to("meta"))] == [one.shape for one in expected]
+    assigned = copy.deepcopy(shell)
+    assigned.load_state_dict(layer.state_dict(), assign=True)
+    shell.to_empty(device=DEVICE).load_state_dict(layer.state_dict())
+    assert_alike(results(shell, u), expected)
+    assert_alike(results(assigned, u), expected)
+
+
+class MetaWithoutFloat64(TorchDispatchMode):
+    """Makes the meta device like Apple's: it refuses float64, and its tensors can be copied to the CPU."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if function is torch.ops.aten._to_copy.default and args[0].is_meta:
+            args = (torch.ones(args[0].shape, dtype=args[0].dtype), *args[1:])
+            kwargs = {"device": torch.device("meta"), **kwargs}
+        result = function(*args, **kwargs)
+        for one in tree_leaves((args, result)):
+            assert not (isinstance(one, torch.Tensor) and one.is_meta and one.dtype == torch.float64), (
+                function
+            )
+        return result
+
+
+def test_a_device_without_float64(layer, u, monkeypatch):
+    monkeypatch.setattr(precision, "DEVICES_WITH_FLOAT64", ())
+    with MetaWithoutFloat64():
+        found = results(layer.to("meta"), u.to("meta"))
+    assert all(one.is_meta and one.dtype == torch.float32 for one in found)
+
+
+def test_sync_batchnorm_conversion():
+    layer, u = layer_named("Orientations"), field_for("Orientations")
+    converted = torch.nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(layer))
+    assert type(converted.batchnorm) is torch.nn.SyncBatchNorm
+    calls = []
+    converted.batchnorm._check_non_zero_input_channels = calls.append
+    for training in (True, False):
+        assert_alike(results(converted.train(training), u), results(layer.train(training), u))
+    assert_alike(converted.state_dict(), layer.state_dict())
+    assert len(calls) == 2, "a fused kernel went around the module"
+
+
+def test_print_shows_the_pde():
+    printed = str(layer_named("Orientations"))
+    for part in ("M2 under SE(2)", "du/dt = convection(c) + dilation(G)", "‖∇u‖_G^1.3", "(mix): Mix(3, 2"):
+        assert part in printed
