@@ -84,8 +84,10 @@ def diagnose(text: str, file: str, first: SpecError) -> list[SpecError]:
     found = itertools.chain(_syntax_errors(source, items, faulty), _other_errors(source, items, faulty))
     errors = []
     for error in itertools.islice(found, MAX_ERRORS):
-        span = dataclasses.replace(error.span, source_line=source.lines[error.line - 1])
-        errors.append(type(error)(error.message, span, error.notes))
+        line = source.lines[error.line - 1] if error.span.file == file else error.span.source_line
+        errors.append(
+            type(error)(error.message, dataclasses.replace(error.span, source_line=line), error.notes)
+        )
     return sorted(errors, key=lambda error: (error.line, error.column)) or [first]
 
 
@@ -113,6 +115,9 @@ def _other_errors(source: Source, items: list[_Statement], faulty: set[_Statemen
             Spec(_without(source.code, blanked), source.file)
             return
         except SpecError as error:
+            if error.span.file != source.file:
+                yield error
+                return
             place = source.offset(error.line, error.column)
             item = next((one for one in items if one.start <= place <= one.end), None)
             if item is None or item in blanked:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -41,10 +41,19 @@ class TrainedKernel(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)
-        # Made afresh, or .double() would keep float32's rounding and to_empty() nothing at all.
+        self._derive()
+        return self
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        # With assign=True the weight brings its own dtype and device.
+        if (self.basis.device, self.basis.dtype) != (self.weight.device, self.weight.dtype):
+            self._derive()
+
+    def _derive(self) -> None:
+        """Afresh, or .double() would keep float32's rounding, and the meta device would leave nothing."""
         for name, array in self._arrays.items():
             setattr(self, name, _derived(array, self.weight))
-        return self
 
 
 def _derived(array: NDArray[np.float64] | NDArray[np.int64], weight: Tensor) -> Tensor:

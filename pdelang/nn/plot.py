@@ -103,8 +103,7 @@ def _unit_circle(gram: NDArray[np.float64], other: int) -> NDArray[np.float64]:
     """The vectors of length 1 in the plane of the first field and another."""
     angles = np.linspace(0, 2 * np.pi, 361)
     directions = np.array([np.cos(angles), np.sin(angles)] if other else [[-1.0, 1.0], [0.0, 0.0]])
-    # An infinite weight forbids its direction, which flattens the ball.
-    plane = np.nan_to_num(gram[np.ix_([0, other], [0, other])], nan=np.nan, posinf=1e12)
+    plane = gram[np.ix_([0, other], [0, other])]
     with np.errstate(all="ignore"):
         circle: NDArray[np.float64] = directions / np.sqrt((directions * (plane @ directions)).sum(0))
     return circle

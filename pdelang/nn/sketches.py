@@ -6,22 +6,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
-import sympy
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from pdelang import ir, sphere_ir
 from pdelang.analysis import checked
+from pdelang.analysis.declarations import INFINITE
 from pdelang.analysis.freezing import evaluate, freeze
 from pdelang.builds import Build
-from pdelang.expression import Expression, entries
+from pdelang.expression import Expression, Number, entries
 from pdelang.geometry import laplacians
+from pdelang.geometry.invariants import gram_matrix
 from pdelang.nn.convolve import Convolve
 from pdelang.nn.lift import Lift
 from pdelang.runtime.reference.tables import build_table
 
 _POINTS = 200
+# Stands in for an infinite weight, and draws a flat ball.
+_FORBIDDING = 1e6
 
 
 class Sketch(NamedTuple):
@@ -41,35 +44,28 @@ class Sketch(NamedTuple):
 @np.errstate(all="ignore")
 def sketches(layer: nn.Module, build: Build) -> list[Sketch]:
     parameters = {one.name: getattr(layer, one.name).cpu().double() for one in build.program.parameters}
-    found: list[Sketch] = []
-    for step, lowered in zip(build.layer.steps, build.program.steps, strict=True):
-        if isinstance(step.operation, checked.Evolution):
-            found += _tensors(step.operation, build.layer, parameters)
-        if isinstance(lowered.primitive, ir.Evolve):
-            found += _stencils(lowered.primitive, parameters)
-        if isinstance(lowered.primitive, sphere_ir.SphereEvolve):
-            found += _sphere_terms(lowered.primitive, parameters)
-        if isinstance(lowered.primitive, sphere_ir.Chebyshev):
+    found = [_tensor(tensor, build.layer, parameters) for tensor in build.layer.tensors]
+    for step in build.program.steps:
+        for part in step.primitive.parts if isinstance(step.primitive, ir.Flow) else [step.primitive]:
+            found += _stencils(part, parameters) if isinstance(part, ir.Evolve) else ()
+        if isinstance(step.primitive, sphere_ir.SphereEvolve):
+            found += _sphere_terms(step.primitive, parameters)
+        if isinstance(step.primitive, sphere_ir.Chebyshev):
             found.append(_chebyshev(step.name, getattr(layer, step.name).weight))
         elif (kernel := _trained_kernel(getattr(layer, step.name, None))) is not None:
             found.append(Sketch("kernel", step.name, _planes(kernel)))
     return found
 
 
-def _tensors(
-    evolution: checked.Evolution, layer: checked.Layer, parameters: Mapping[str, Tensor]
-) -> Iterator[Sketch]:
-    def by_channel(matrix: sympy.ImmutableMatrix) -> NDArray[np.float64]:
-        frozen = [freeze(component, layer.leaves) for component in matrix]
-        return _by_channel(frozen, parameters).reshape(-1, *matrix.shape)
-
-    frame = tuple(map(str, evolution.grid.space.frame))
-    for term in evolution.terms:
-        if isinstance(term.equation, checked.Convection):
-            velocity = by_channel(sympy.ImmutableMatrix(term.equation.velocity))[..., 0]
-            yield Sketch("vector", f"{term.node.text}: velocity", velocity, frame)
-        else:
-            yield Sketch("metric", f"{term.node.text}: unit ball", by_channel(term.equation.metric), frame)
+def _tensor(tensor: checked.Invariant, layer: checked.Layer, parameters: Mapping[str, Tensor]) -> Sketch:
+    frame, leaves = tensor.space.frame, {**layer.leaves, INFINITE: Number(_FORBIDDING)}
+    is_metric = tensor.kind == "metric"
+    parts = gram_matrix(tensor.value, tensor.space.coframe) if is_metric else map(tensor.value.diff, frame)
+    values = _by_channel([freeze(part, leaves) for part in parts], parameters)
+    names = tuple(map(str, frame))
+    if is_metric:
+        return Sketch("metric", f"unit ball of {tensor.label}", values.reshape(-1, *[len(frame)] * 2), names)
+    return Sketch("vector", f"vector {tensor.label}", values, names)
 
 
 def _by_channel(expressions: Sequence[Expression], parameters: Mapping[str, Tensor]) -> NDArray[np.float64]:

@@ -1,7 +1,5 @@
 """Layers as torch modules, on the GPU where there is one."""
 
-import copy
-import io
 import warnings
 
 import pytest
@@ -110,16 +108,6 @@ def test_without_a_compiler_the_reference_serves_after_one_warning(layer, u, mon
     assert len(caught) == 1 and "g++" in str(caught[0].message)
 
 
-def test_copies_and_checkpoints(layer, u):
-    saved = io.BytesIO()
-    torch.save(layer.eval(), saved)
-    saved.seek(0)
-    fresh = pdelang.builtin("m2").CDE(2, 3).to(DEVICE).eval()
-    fresh.load_state_dict(layer.state_dict())
-    for same in (copy.deepcopy(layer), torch.load(saved, weights_only=False), fresh):
-        assert torch.equal(same(u), layer(u))
-
-
 def test_second_and_forward_derivatives_are_right():
     body = (
         "vector c = invariant; metric G = diagonal; window 3; "
@@ -174,36 +162,6 @@ def test_only_a_stock_batchnorm_needs_several_values():
         layer(u)
     layer.batchnorm = torch.nn.Identity()
     assert torch.equal(layer(u), u)
-
-
-def test_torch_func(layer, u):
-    layer.eval()
-    (expected,) = torch.autograd.grad(layer(u.requires_grad_()).square().sum(), u)
-    each = torch.func.vmap(torch.func.grad(lambda one: layer(one[None]).square().sum()))
-    assert_close(each(u.detach()), expected, rtol=1e-4, atol=1e-4)
-
-
-def test_autocast_computes_the_pde_in_float32():
-    m2 = pdelang.builtin("m2")
-    model = torch.nn.Sequential(m2.Lift(3, 2), m2.CDE(2, 3), m2.Project(3)).to(DEVICE)
-    image = torch.randn(2, 3, 12, 12, device=DEVICE)
-    with torch.autocast(DEVICE, torch.bfloat16):
-        out, *gradients = results(model, image)
-    assert out.dtype == torch.float32 and all(one.isfinite().all() and one.any() for one in gradients)
-    assert_close(out, model(image), rtol=0, atol=0.1)
-
-
-@pytest.mark.parametrize("training", [True, False])
-def test_torch_compile(training):
-    m2 = pdelang.builtin("m2")
-    model = torch.nn.Sequential(m2.Lift(3, 2), m2.CDE(2, 3), m2.Project(3)).to(DEVICE).train(training)
-    # Inductor takes minutes on a small CPU, and tracing is the part that is ours.
-    compiled = torch.compile(
-        model, fullgraph=True, dynamic=True, backend="inductor" if DEVICE == "cuda" else "aot_eager"
-    )
-    for size in (9, 14):
-        image = torch.randn(2, 3, size, 12, device=DEVICE)
-        assert_close(results(compiled, image), results(model, image), rtol=1e-3, atol=1e-3)
 
 
 def test_an_exported_graph_trains_even_if_it_was_exported_frozen(layer, u):

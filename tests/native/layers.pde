@@ -53,8 +53,16 @@ layer Sphere(n) {
     group SO(3)
     space S2(healpix = 2)
     metric G = isotropic(2)
-    param w = 3
+    param w = 1
     chebyshev(3, degree = 2)
     du/dt = diffusion(G) + dilation(isotropic(w))
     pool(max)
+}
+
+layer Flow(n) {
+    space R2
+    param eps = 0.5
+    time 0.1
+    steps 2
+    du/dt = tv(isotropic(1), eps)
 }

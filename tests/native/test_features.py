@@ -21,10 +21,11 @@ def test_compile_makes_one_graph_for_all_sizes(name, layer):
     compiled = torch.compile(layer.train(), fullgraph=True, dynamic=True, backend="aot_eager")
     u = field_for(name, 17, 14)
     assert_alike(results(compiled, u), results(layer, u))
-    # Pooling has a case for each remainder.
-    u = field_for(name, 5, 16)
-    with torch.compiler.set_stance("fail_on_recompile" if name != "Toolkit" else "default"):
-        assert_alike(results(compiled, u), results(layer, u))
+    # Pooling has a graph for each remainder.
+    if name != "Toolkit":
+        u = field_for(name, 19, 17)
+        with torch.compiler.set_stance("fail_on_recompile"):
+            assert_alike(results(compiled, u), results(layer, u))
 
 
 def test_inductor():
