@@ -18,7 +18,7 @@ from pdelang.builds import Build
 from pdelang.expression import Expression, Number, entries
 from pdelang.geometry import laplacians
 from pdelang.geometry.invariants import gram_matrix
-from pdelang.nn.convolve import Convolve
+from pdelang.nn.convolve import Convolve, Correlate
 from pdelang.nn.lift import Lift
 from pdelang.runtime.reference.tables import build_table
 
@@ -122,7 +122,7 @@ def _trained_kernel(step: nn.Module | None) -> Tensor | None:
     """`[out, plane, ...]`. A spatial kernel is that of the first input channel."""
     if isinstance(step, Lift):
         return step.kernels()[:, :, 0]
-    if isinstance(step, Convolve):
+    if isinstance(step, Convolve | Correlate):
         return step.kernels()[:, 0, 0]
     weight = getattr(step, "weight", None)
     if weight is None or weight.dim() < 2:

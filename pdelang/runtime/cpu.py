@@ -31,6 +31,8 @@ class Compiler:
             file = library.with_suffix(".cpp")
             file.write_text(source, encoding="utf-8")
             done = _run([*self.command, "-shared", str(file), "-o", str(library), "-lm"])
+            if done.returncode < 0:
+                raise BackendError(f"{self.command[0]} was killed by signal {-done.returncode}. Try again.")
             if done.returncode:
                 raise BackendError(f"{self.command[0]} failed on a generated kernel:\n{done.stderr[-4000:]}")
 

@@ -66,3 +66,21 @@ layer Flow(n) {
     steps 2
     du/dt = tv(isotropic(1), eps)
 }
+
+semiring widest {
+    add(a, b) = max(a, b)
+    mul(a, b) = min(a, b)
+    zero = -inf
+    one = inf
+}
+
+layer Point(n) {
+    space point
+    mix(3, bias = true, semiring = log(2))
+}
+
+layer Widest(n) {
+    space R2
+    group T(2)
+    convolve(3, semiring = widest)
+}

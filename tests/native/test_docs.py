@@ -14,6 +14,8 @@ from matplotlib import pyplot
 
 import pdelang
 from pdelang.cli import main
+from pdelang.runtime.cuda import compiler
+from tests.emulator import require
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(pde|python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -37,6 +39,7 @@ def test_snippets_run(page, tmp_path, monkeypatch):
             for words in (shlex.split(line, comments=True) for line in re.findall("^pdelang .*", code, re.M)):
                 assert not any(Path(word).is_file() for word in words) or main(words[1:]) == 0
         elif torch.cuda.is_available() or 'device="cuda' not in code:
+            require("compile_source" not in code or compiler.describe(), "there is no CUDA compiler")
             exec(compile(placed, page, "exec"), names)
     pyplot.close("all")
 
@@ -50,3 +53,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+
+
+def test_the_guide_quotes_the_source_as_it_is():
+    blocks = re.findall(
+        r"(?s)```\w+\n(.*?)```", (ROOT / "docs/reading-kernels.md").read_text(encoding="utf-8")
+    )
+    source = pdelang.loads(blocks[0]).Drift(2).source("cuda")
+    assert " ".join(blocks[-1].split()) in " ".join(source.split())

@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -12,7 +13,9 @@ from pathlib import Path
 import pytest
 
 from pdelang.cache import cached, directory
+from pdelang.cli import main
 from pdelang.errors import BackendError
+from pdelang.runtime.cpu import Compiler
 
 CONTENT = b"kernel" * 1000
 
@@ -167,3 +170,23 @@ def test_a_full_disk_falls_back_to_the_temporary_folder(root):
 def test_no_space_anywhere_names_the_fix():
     with pytest.raises(BackendError, match=r"No space left.*Set PDELANG_CACHE"):
         cached(["all disks full"], ".so", disk_is_full_under(Path("/")))
+
+
+def test_clearing_removes_entries_and_nothing_else(root, capsys):
+    entry = cached(["key"], ".so", write)
+    others = [root / "thesis.tex", root / "data" / entry.name, root / ("0" * 32) / "notes.txt"]
+    for file in others:
+        file.parent.mkdir(exist_ok=True)
+        file.touch()
+    assert main(["cache"]) == main(["cache", "--clear"]) == 0
+    assert re.search(r"(?s): 1 entries.*removed 1 entries", capsys.readouterr().out)
+    assert not entry.parent.exists() and all(file.exists() for file in others)
+    assert cached(["key"], ".so", write).read_bytes() == CONTENT
+
+
+def test_a_compiler_that_is_killed_midway_is_named_and_leaves_no_entry(root, tmp_path):
+    script = tmp_path / "compiler.py"
+    script.write_text("import os, sys\nopen(sys.argv[-2], 'w').write('half')\nos.kill(os.getpid(), 9)")
+    with pytest.raises(BackendError, match="killed by signal 9"):
+        Compiler((sys.executable, str(script)), "").build("int kernel;")
+    assert not [path for path in root.rglob("*") if path.is_file()]
