@@ -13,6 +13,7 @@ from pdelang.analysis.calculus import Formula
 from pdelang.errors import Span
 from pdelang.expression import Expression
 from pdelang.geometry.grids import Grid, Window
+from pdelang.geometry.spaces import Space
 from pdelang.grammar import syntax
 from pdelang.sphere_ir import SphereStep
 
@@ -141,6 +142,16 @@ class Caution:
 
 
 @dataclass(frozen=True)
+class Invariant:
+    """A vector field in the frame, or a metric in the coframe, under its name or its text."""
+
+    kind: str
+    label: str
+    space: Space
+    value: sympy.Expr
+
+
+@dataclass(frozen=True)
 class Layer:
     """`leaves` gives the meaning of each symbol in the terms, and `examples` the values that were made up.
 
@@ -158,3 +169,4 @@ class Layer:
     examples: dict[str, str]
     proved: tuple[str, ...]
     cautions: tuple[Caution, ...]
+    tensors: tuple[Invariant, ...]

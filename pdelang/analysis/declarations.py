@@ -7,6 +7,7 @@ import functools
 import sympy
 
 from pdelang.analysis import arithmetic, proof, values, vocabulary
+from pdelang.analysis.checked import Invariant
 from pdelang.analysis.definiteness import prove_definite
 from pdelang.analysis.ledger import Trainable
 from pdelang.analysis.scope import Alias, Defined, NamedSemiring, Scope, Tensor, Variable
@@ -122,6 +123,7 @@ def tensor(
         prove_definite(value, space, subject, node)
         claim += ", and is positive definite"
     scope.ledger.proved.append(claim)
+    scope.ledger.tensors.append(Invariant(kind, label, space, value))
     return value
 
 

@@ -127,6 +127,7 @@ def check_layer(template: Template, given: Mapping[str, syntax.Expression]) -> c
         examples={s.name: v if isinstance(v, str) else f"{v:g}" for s, v in ledger.examples.items()},
         proved=tuple(dict.fromkeys(ledger.proved)),
         cautions=tuple(ledger.cautions),
+        tensors=tuple(dict.fromkeys(ledger.tensors)),
     )
 
 

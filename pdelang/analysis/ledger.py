@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import sympy
 
-from pdelang.analysis.checked import Caution
+from pdelang.analysis.checked import Caution, Invariant
 from pdelang.analysis.freezing import UnfreezableError, freeze
 from pdelang.errors import SpecError
 from pdelang.expression import Entry, Expression, Number, entries
@@ -50,6 +50,7 @@ class Ledger:
     # Whether an example other than a channel count has been used.
     provisional: bool = False
     proved: list[str] = field(default_factory=list)
+    tensors: list[Invariant] = field(default_factory=list)
     cautions: list[Caution] = field(default_factory=list)
 
     def add_trainable(self, trainable: Trainable, *, rescaled: bool = True) -> list[sympy.Symbol]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pdelang import ir
+from pdelang.analysis import checked
 from pdelang.builds import Recipe, build
 from pdelang.codegen.dialect import Dialect, Target
 from pdelang.codegen.plans import parameters_of
@@ -149,7 +150,11 @@ class Layer(nn.Module):
         if self._recipe is None:
             return ""
         layer = build(self._recipe).layer
-        steps = (step for step in layer.steps if step.name not in self._modules)
+        steps = (
+            step
+            for step in layer.steps
+            if step.name not in self._modules or isinstance(step.operation, checked.Evolution)
+        )
         lines = (line for step in steps for line in describe_step(step))
         return "\n".join([str(layer.declared.space), *(line for line, _ in itertools.groupby(lines))])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from pdelang import ir
@@ -15,7 +16,8 @@ _TORCH_MODES = {"edge": "replicate", "zero": "constant"}
 
 def padded(u: Tensor, radii: Sequence[int], boundary: ir.Boundary) -> Tensor:
     """Extends the last axes, each by its radius at both ends."""
-    if boundary in _TORCH_MODES and any(radii):
+    # Inductor mistakes the strides of the replicating pad's gradient, and fuses a gather anyway.
+    if boundary in _TORCH_MODES and any(radii) and not torch.compiler.is_compiling():
         ends = [radius for radius in reversed(radii) for _ in range(2)]
         planes = nn.functional.pad(u.flatten(1, -len(radii) - 1), ends, _TORCH_MODES[boundary])
         return planes.reshape(*u.shape[: -len(radii)], *planes.shape[2:])
