@@ -1,4 +1,4 @@
-"""Times the CPU kernels beside LieTorch and torch.compile, and prints the tables for the docs."""
+"""Times the CPU kernels beside LieTorch, a plain CNN and torch.compile, as tables for the docs."""
 
 from __future__ import annotations
 
@@ -10,9 +10,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import families
+import price
+import stencils
 import torch
 from timing import markdown
 
@@ -50,9 +53,15 @@ def against_lietorch(python: str | None, quantity: str, unit: str) -> str:
 
 
 def start_up() -> str:
-    start = time.perf_counter()
-    output([sys.executable, "-m", "pdelang", "check", str(HERE.parent / "specs" / "m2.pde")])
-    rows = [("`pdelang check specs/m2.pde`", time.perf_counter() - start)]
+    rows = []
+    for work, arguments in {
+        "`import pdelang`": ["-c", "import pdelang"],
+        "`import torch`, for comparison": ["-c", "import torch"],
+        "`pdelang check specs/m2.pde`": ["-m", "pdelang", "check", str(HERE.parent / "specs" / "m2.pde")],
+    }.items():
+        start = time.perf_counter()
+        output([sys.executable, *arguments])
+        rows.append((work, time.perf_counter() - start))
     with tempfile.TemporaryDirectory() as cache:
         for state in ("cold", "warm"):
             seconds = float(output([sys.executable, "-c", FIRST_CALL], PDELANG_CACHE=cache))
@@ -60,21 +69,38 @@ def start_up() -> str:
     return markdown(["Work", "Seconds"], rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lietorch", metavar="PYTHON", help="the Python of an environment with LieTorch")
-    parser.add_argument("--peer", choices=["compiled", "eager", "none"], default="compiled")
-    parser.add_argument("--families", nargs="*", choices=families.BODIES, default=list(families.BODIES))
-    options = parser.parse_args()
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, float32", end="\n\n")
-    print(against_lietorch(options.lietorch, "time", "ms"), end="\n\n", flush=True)
-    if sys.platform == "linux":
-        print(against_lietorch(options.lietorch, "memory", "MB"), end="\n\n", flush=True)
-    print(start_up(), end="\n\n", flush=True)
+def kernels(options: argparse.Namespace) -> str:
     u = torch.randn(2, 16, 8, 64, 64)
     cases = itertools.product(options.families, families.PASSES)
     rows = [families.Comparison(name, direction, u, options.peer).row() for name, direction in cases]
-    print(markdown(families.HEADER, rows))
+    return markdown(families.HEADER, rows)
+
+
+TABLES: dict[str, Callable[[argparse.Namespace], str]] = {
+    "cnn": lambda options: price.against_cnn(options.data),
+    "lietorch": lambda options: against_lietorch(options.lietorch, "time", "ms"),
+    "memory": lambda options: against_lietorch(options.lietorch, "memory", "MB"),
+    "scaling": lambda options: price.scaling(),
+    "start-up": lambda options: start_up(),
+    "morphological": lambda options: stencils.morphological(),
+    "linear": lambda options: stencils.linear(),
+    "kernels": kernels,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--lietorch", metavar="PYTHON", help="the Python of an environment with LieTorch")
+    parser.add_argument("--data", type=Path, help="a CHASE_DB1 or DRIVE folder, to train a network on")
+    usual = [table for table in TABLES if table != "memory" or sys.platform == "linux"]
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=usual)
+    parser.add_argument("--peer", choices=["compiled", "eager", "none"], default="compiled")
+    others = ["mix + batchnorm", "project", "pointwise"]
+    parser.add_argument("--families", nargs="*", choices=families.BODIES, default=others)
+    options = parser.parse_args()
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, float32")
+    for table in options.tables:
+        print("", TABLES[table](options), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

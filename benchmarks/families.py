@@ -9,10 +9,11 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
+from catalogue import SPACES
 from timing import both_ways, forward, milliseconds
 from torch import Tensor, nn
 
-import pdelang
+from pdelang import Layer
 from pdelang.ir import Evolve, Stencil
 from pdelang.runtime.reference.tables import build_table
 
@@ -26,7 +27,6 @@ BODIES = {
     "pointwise": "param a = 0.5\nu = max(u, 0) + a*tanh(u)",
 }
 PASSES = ("forward", "forward + backward")
-DISC = [(y, x) for y in range(-2, 3) for x in range(-2, 3) if abs(x * y) < 4]
 Builder = Callable[[Callable[..., Tensor]], Callable[..., Tensor]]
 HEADER = ["Kernel", "Pass", "pdelang (ms)", "Copies", "Peer (ms)", "Speed-up"]
 
@@ -40,8 +40,11 @@ class Family(NamedTuple):
 def family(name: str, u: Tensor, build: Builder = lambda plain: plain) -> Family:
     """`build` compiles the peer."""
     torch.manual_seed(0)
-    text = f"group SE(2)\nspace M2(orientations = 8)\nwindow 5\nlayer L(channels) {{\n{BODIES[name]}\n}}"
-    layer = pdelang.loads(text).L(u.shape[1]).to(u.device)
+    layer = SPACES["M2"].layer("window 5", BODIES[name], channels=u.shape[1]).to(u.device)
+    return beside_peer(name, layer, u, build)
+
+
+def beside_peer(name: str, layer: Layer, u: Tensor, build: Builder) -> Family:
     primitive = layer.program.steps[0].primitive
     if isinstance(primitive, Evolve):
         # The peer is handed its weights, and is spared computing them.
@@ -98,42 +101,51 @@ class Comparison:
 
 
 def _convolution(stencil: Stencil, weight: Tensor, build: Builder) -> Callable[[Tensor], Tensor]:
-    """Compiles the 21 taps on one orientation, and calls that five times.
+    """Compiles the taps on one orientation, and calls that for each. The field is on M2 or on the plane.
 
-    As one graph, the 105 taps take torch.compile minutes to build, and run several times slower.
+    As one graph, a window's 105 taps take torch.compile minutes to build, and run several times slower.
     """
     order = sorted(
         range(len(stencil.taps)), key=lambda j: (stencil.taps[j].neighbour, stencil.taps[j].offset)
     )
-    places = torch.tensor(order, device=weight.device)
-    pad, plane = build(_pad), build(partial(_plane, stencil))
+    places, disc = torch.tensor(order, device=weight.device), sorted({tap.offset for tap in stencil.taps})
+    fibres, turns, sign = len(stencil.sources), len(stencil.sources[0]) // 2, 1 - 2 * stencil.semiring.negated
+    pad, plane = build(partial(_pad, turns, disc[-1][0])), build(partial(_plane, stencil, disc))
 
     def convolve(u: Tensor) -> Tensor:
-        padded = pad(u)
+        padded = pad(u if fibres > 1 else u[:, :, None])
         so_far: list[Tensor] = []
-        for turn, weights in zip(stencil.sources[0], weight[..., places].split(len(DISC), 2), strict=True):
-            so_far = [plane(padded.narrow(2, (turn + 2) % 8, 8), weights, so_far)]
-        return so_far[0]
+        for turn, weights in zip(stencil.sources[0], weight[..., places].split(len(disc), 2), strict=True):
+            so_far = [plane(padded.narrow(2, (turn + turns) % fibres, fibres), sign * weights, so_far)]
+        return so_far[0].view(u.shape)
 
     return convolve
 
 
-def _pad(u: Tensor) -> Tensor:
-    return nn.functional.pad(torch.cat([u[:, :, -2:], u, u[:, :, :2]], 2), (2, 2, 2, 2, 0, 0), "replicate")
+def _pad(turns: int, radius: int, u: Tensor) -> Tensor:
+    wrapped = torch.cat([u[:, :, -turns:], u, u[:, :, :turns]], 2) if turns else u
+    return nn.functional.pad(wrapped, (radius, radius, radius, radius, 0, 0), "replicate")
 
 
-def _plane(stencil: Stencil, padded: Tensor, weights: Tensor, so_far: Sequence[Tensor]) -> Tensor:
-    height, width = (extent - 4 for extent in padded.shape[-2:])
-    reads = [padded[..., 2 + y : 2 + y + height, 2 + x : 2 + x + width] for y, x in DISC]
+def _plane(
+    stencil: Stencil,
+    disc: Sequence[tuple[int, ...]],
+    padded: Tensor,
+    weights: Tensor,
+    so_far: Sequence[Tensor],
+) -> Tensor:
+    r = disc[-1][0]
+    height, width = (extent - 2 * r for extent in padded.shape[-2:])
+    reads = [padded[..., r + y : r + y + height, r + x : r + x + width] for y, x in disc]
     apply = torch.mul if stencil.semiring.kind == "linear" else torch.add
     return _combine(stencil, [*so_far, *map(apply, reads, weights[..., None, None].unbind(2))])
 
 
 def _combine(stencil: Stencil, terms: Sequence[Tensor]) -> Tensor:
     kind, mu = stencil.semiring.kind, stencil.semiring.mu
-    total = terms[0]
+    total, select = terms[0], torch.minimum if stencil.semiring.negated else torch.maximum
     for term in terms[1:]:
-        total = total + term if kind == "linear" else torch.maximum(total, term)
+        total = total + term if kind == "linear" else select(total, term)
     if kind != "log":
         return total
     best = total.detach()

@@ -8,12 +8,12 @@ import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 from unittest import mock
 
 import digit_step
 import numpy as np
 import torch
+from catalogue import SPACES, Setting
 from cpu import output
 from families import PASSES
 from timing import both_ways, forward, markdown, milliseconds
@@ -23,32 +23,6 @@ import pdelang
 from pdelang import ir
 
 SECONDS = 0.5
-
-
-class Setting(NamedTuple):
-    """A space, and an input of about a million elements on it."""
-
-    group: str
-    space: str
-    shape: tuple[int, ...]
-
-    def layer(self, *lines: str) -> pdelang.Layer:
-        body = "\n".join(lines)
-        text = f"group {self.group}\nspace {self.space}\nlayer L(channels) {{\n{body}\n}}"
-        return pdelang.loads(text).L(self.shape[1])
-
-
-SPACES = {
-    "M2": Setting("SE(2)", "M2(orientations = 8)", (2, 16, 8, 64, 64)),
-    "M3": Setting("SE(3)", "M3(orientations = 42)", (1, 1, 42, 24, 32, 32)),
-    "ST(2)": Setting("ST(2)", "principal(scales = 4, ratio = sqrt(2))", (4, 16, 4, 64, 64)),
-    "SIM(2)": Setting("SIM(2)", "principal(scales = 3, ratio = 2, orientations = 8)", (1, 11, 3, 8, 64, 64)),
-    "shear": Setting(
-        "affine(generators = [[[0, 1], [0, 0]]])",
-        "principal(samples = [5], step = [0.5])",
-        (3, 17, 5, 64, 64),
-    ),
-}
 
 
 def both_passes(model: nn.Module, u: Tensor) -> list[float]:
@@ -111,7 +85,8 @@ def per_tap(options: argparse.Namespace) -> str:
     rows = []
     for term in ("dilation", "diffusion"):
         costs = {}
-        for name, setting in SPACES.items():
+        for name in ("M2", "M3", "ST(2)", "SIM(2)", "shear"):
+            setting = SPACES[name]
             (layer, taps), u = with_every_tap_live(setting, term), torch.randn(setting.shape)
             costs[name] = np.array(both_passes(layer, u)) * 1e9 / (taps * u.numel())
             ratios = costs[name] / costs["M2"]
