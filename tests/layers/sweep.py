@@ -23,6 +23,7 @@ CASES = [
     Case("soft", 2, None, "zero", 7),
     Case("soft", 1, None, "reflect", 7),
     Case("heat", 2, 5, "reflect", 3),
+    Case("soft", 2, 4, "edge", 3),
 ]
 EXTENTS = {1: [(1,), (2051,)], 2: [(1, 1), (2, 17), (33, 65)], 3: [(1, 1, 1), (17, 3, 65)]}
 
@@ -65,6 +66,12 @@ def main(name):
         u = 100 * torch.randn(2, 1, 3, height, width).repeat(1, 3, 1, 1, 1)
         backend.run(layer, u, torch.randn(2, 9, height, width))
         runs += 1
+    if name == "cpu":
+        layer = layer_of("lift(3, 5); pool(max, 3); resample(factor = 2.5); pool(mean)", dtype=torch.float32)
+        for extents in EXTENTS[2]:
+            u = torch.randn(2, 2, *extents)
+            backend.run(layer, u, backend.run(layer, u))
+            runs += 1
     print(f"swept {runs} cases")
 
 
