@@ -111,7 +111,9 @@ class Correlate(_Sampled):
         if bias is None:
             return out
         bias = within_domain(algebra, bias).reshape(-1, *[1] * (u.dim() - 2))
-        return summed(algebra, torch.stack([out, bias.expand_as(out)], -1), -1)
+        if algebra.selective:
+            return torch.where((bias < out if algebra.descending else bias > out) | bias.isnan(), bias, out)
+        return summed(algebra, torch.stack([out, bias.expand_as(out)]), 0)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, semiring={self.algebra.name}"
