@@ -41,7 +41,9 @@ def peak_megabytes(work: Callable[[], object], device: str) -> float:
         before = torch.cuda.memory_allocated()
         work()
         return (torch.cuda.max_memory_allocated() - before) / 2**20
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+    ) as profile:
         work()
     assert profile.profiler is not None
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
@@ -62,7 +64,9 @@ def products(device: str, shapes: Sequence[tuple[int, int, int]], seconds: float
 
             weight = layers["maxplus"].get_parameter("mix.weight").detach().T.contiguous().requires_grad_()
             torch.testing.assert_close(tropical_maxplus_matmul(u, weight), layers["maxplus"](u))
-            found["tropical-gemm"] = timings(lambda x: tropical_maxplus_matmul(x, weight), [weight], u, seconds)
+            found["tropical-gemm"] = timings(
+                lambda x: tropical_maxplus_matmul(x, weight), [weight], u, seconds
+            )
         memory = {}
         for name, layer in layers.items():
             parameters = list(layer.to(device).parameters())
@@ -100,7 +104,12 @@ def convolutions(device: str, shrink: int = 1, seconds: float = 1.0, compiled: b
         found = {name: timings(peer, [grouped.weight], u, seconds) for name, peer in peers.items()}
         best = [min(column) for column in zip(*found.values(), strict=True)]
         yield from ([space, name, *times, ""] for name, times in found.items())
-        for semiring, boundary in (("linear", "zero"), ("linear", "edge"), ("maxplus", "edge"), ("log(1)", "edge")):
+        for semiring, boundary in (
+            ("linear", "zero"),
+            ("linear", "edge"),
+            ("maxplus", "edge"),
+            ("log(1)", "edge"),
+        ):
             layer = build(channels, semiring, boundary).to(device)
             times = timings(layer, list(layer.parameters()), u, seconds)
             yield [space, f"{semiring}, {boundary}", *times, _ratios(best, times)]
@@ -124,7 +133,9 @@ def main() -> None:
     os.environ["RAYON_NUM_THREADS"] = str(options.threads)
     torch.backends.cudnn.allow_tf32 = False
     torch.manual_seed(0)
-    seconds, shapes = (0.01, ((32, 8, 16),)) if options.tiny else (1.0, GPU_SHAPES if options.device == "cuda" else SHAPES)
+    seconds, shapes = (
+        (0.01, ((32, 8, 16),)) if options.tiny else (1.0, GPU_SHAPES if options.device == "cuda" else SHAPES)
+    )
     if options.only != "convolve":
         print(products(options.device, shapes, seconds), end="\n\n")
     if options.only != "mix":

@@ -40,7 +40,7 @@ def test_semirings_are_proved_and_recognised(definition, reduction):
 
 def test_the_report_tells_tested_laws_from_proved_ones():
     report = spec_of("max(a, b)", "tan(min(atan(a), atan(b)))", 0, 1, "domain = [0, 1]").L.report()
-    assert re.search(r"\n +in the semiring own on \[0, 1\], add is associative|proved +in the", report)
+    assert re.search(r"\n +in the semiring own on \[0, 1\], add is associative", report)
     assert re.search(r"only tested at [\d,]+ points: .*mul is associative", report)
     assert not re.search(r"only tested.*add is associative", report)
 
@@ -65,6 +65,11 @@ def test_each_law_can_fail(definition, law):
     with pytest.raises(pdelang.SpecError, match=f"breaks the law that {law}") as caught:
         spec_of(*definition)
     assert caught.value.line == 3
+
+
+def test_a_sum_without_a_backward_pass_is_refused():
+    with pytest.raises(pdelang.SpecError, match="no backward pass"):
+        spec_of("tan(max(atan(a), atan(b)))", "a*b", 0, 1, "domain = [0, 1]")
 
 
 def test_the_counterexample_is_one():

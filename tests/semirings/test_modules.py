@@ -30,7 +30,10 @@ def test_it_compiles_once_for_every_batch_size(case):
     layer, u = case
     torch.compiler.reset()
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
-    for stance, batch in (("default", torch.cat([u, u + 1, u - 1])), ("fail_on_recompile", torch.cat([u] * 4))):
+    for stance, batch in (
+        ("default", torch.cat([u, u + 1, u - 1])),
+        ("fail_on_recompile", torch.cat([u] * 4)),
+    ):
         with torch.compiler.set_stance(stance):
             outs = [model(batch) for model in (compiled, layer)]
         assert_close(*outs)
@@ -91,7 +94,9 @@ def test_a_child_called_directly_checks_its_input():
         convolve_of(*DILATION).convolve(torch.randn(1, 2, 3, 5, 5, dtype=torch.float64))
 
 
-@pytest.mark.parametrize(("semiring", "penalty"), [("maxplus", -1), ("minplus", 1), ("log(2)", -1), ("log(-2)", 1)])
+@pytest.mark.parametrize(
+    ("semiring", "penalty"), [("maxplus", -1), ("minplus", 1), ("log(2)", -1), ("log(-2)", 1)]
+)
 def test_initialisation_is_fair(semiring, penalty):
     noise = mix_of(semiring, 40, 100).mix.weight - penalty * (1 - torch.eye(40).repeat(3, 1)[:100])
     assert 0.49 < noise.abs().max() <= 0.5
@@ -110,9 +115,16 @@ def test_weights_start_inside_the_domain_and_values_are_clamped_to_it(interprete
 
 
 def test_semiring_weights_get_an_optimiser_group_of_their_own():
-    layers = [nn.Linear(2, 2), mix_of("maxplus", 2, 2, bias=True), convolve_of(*DEPTHWISE), convolve_of(*DILATION)]
+    layers = [
+        nn.Linear(2, 2),
+        mix_of("maxplus", 2, 2, bias=True),
+        convolve_of(*DEPTHWISE),
+        convolve_of(*DILATION),
+    ]
     optimiser = torch.optim.SGD(pdelang.parameter_groups(nn.ModuleList(layers), lr=0.5), lr=0.1)
-    for group, rate, members in zip(optimiser.param_groups, (0.1, 0.5), (layers[::2], layers[1::2]), strict=True):
+    for group, rate, members in zip(
+        optimiser.param_groups, (0.1, 0.5), (layers[::2], layers[1::2]), strict=True
+    ):
         assert group["lr"] == rate
         assert list(map(id, group["params"])) == [id(one) for layer in members for one in layer.parameters()]
 
@@ -121,7 +133,9 @@ def test_a_head_on_point_leaves_a_models_equivariance_measurable():
     body = layer_of("convolve(3, semiring = maxplus)", 5, "R2", "SE(2)")
     model = nn.Sequential(body, nn.AdaptiveMaxPool2d(1), nn.Flatten(), mix_of("maxplus", 5, 2))
     with pdelang.backend("reference"):
-        assert "rotation" in str(pdelang.equivariance_error(model, torch.randn(1, 5, 16, 16)))
+        errors = pdelang.equivariance_error(model, torch.randn(1, 5, 16, 16)).exact_errors
+    assert len(errors) >= 3
+    assert max(errors.values()) < 1e-6
 
 
 def test_the_example_learns_iris(monkeypatch):
@@ -131,7 +145,10 @@ def test_the_example_learns_iris(monkeypatch):
 
     experiment = semirings.experiments(None, None)["iris"]
     for semiring in ("maxplus", "log(-1)"):
-        assert sum(semirings.accuracy(experiment, experiment.read(), semiring, seed) for seed in range(3)) >= 3 * 95
+        assert (
+            sum(semirings.accuracy(experiment, experiment.read(), semiring, seed) for seed in range(3))
+            >= 3 * 95
+        )
 
 
 def test_the_example_reads_a_heart_file_without_its_repeated_rows(monkeypatch, tmp_path):

@@ -37,7 +37,7 @@ class ProductOperator(SemiringOperator[Product]):
         if algebra.selective:
             return [out, self.winners(out, self.primitive.terms)]
         if algebra.reduction == "log":
-            return [out, fresh(out), fresh(u), fresh(weight), u.new_zeros((), dtype=torch.int32)]
+            return [out, fresh(out), fresh(u), fresh(weight), self._flag(u)]
         return [out, fresh(out)]
 
     def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
@@ -48,7 +48,7 @@ class ProductOperator(SemiringOperator[Product]):
         elif algebra.reduction == "log":
             normalisers = kept[0] if kept else None
             factors = kept[1:3] or [fresh(u), fresh(weight)]
-            exact = kept[3] if kept else u.new_zeros((), dtype=torch.int32)
+            exact = kept[3] if kept else self._flag(u)
             self._shifted(inputs, factors, out, normalisers, exact)
             if self.on_gpu or exact.item():
                 self._multiply(u, weight, out, None, normalisers, exact)
@@ -85,6 +85,10 @@ class ProductOperator(SemiringOperator[Product]):
             None if one is None or other is None else torch.where(exact != 0, one, other)
             for one, other in zip(careful, quick, strict=True)
         ]
+
+    def _flag(self, u: Tensor) -> Tensor:
+        """The shifted product holds only where `mul` is a + b."""
+        return u.new_full((), int(not self.primitive.algebra.plain), dtype=torch.int32)
 
     def _extents(self, u: Tensor) -> tuple[int, int]:
         """The images, and the points of each. With features last, the rows are the points of one image."""
