@@ -89,7 +89,7 @@ def products(device: str, shapes: Sequence[tuple[int, int, int]], seconds: float
 
 
 def convolutions(device: str, shrink: int = 1, seconds: float = 1.0, compiled: bool = True) -> str:
-    """A table of depthwise `convolve(5)`. Torch's convolution is given its kernel ready, with zero padding."""
+    """A table of depthwise `convolve(5)`. Torch's convolution pads with zeros."""
 
     def rows(space: str, group: str, shape: Sequence[int]) -> Iterator[list[object]]:
         text = f"group {group}\nspace {space}\nlayer L(n, s, b) {{\nboundary b\nconvolve(5, semiring = s)\n}}"
