@@ -61,7 +61,7 @@ def spheres() -> Task:
 
 
 def heart(file: Path) -> Task:
-    """A CSV file with a header, whose last column is the class. Repeated rows would leak into the test set."""
+    """A CSV file with a header, whose last column is the class. Repeated rows count once."""
     try:
         with file.open(newline="", encoding="utf-8-sig") as lines:
             table = torch.tensor([list(map(float, row)) for row in list(csv.reader(lines))[1:] if row])

@@ -122,6 +122,7 @@ class Flow:
         inputs = tuple(dict.fromkeys(word for word in read if word in self.fields))
         grid = self._grid(inputs[0] if inputs else "u", statement, scope, settings)
         if has_derivatives(value, scope, grid.space):
+            self._check_extended(value, "a derivative")
             reader = FormulaReader(scope.ledger, grid.space, self.fields, [])
             formula = reader.formula(value, scope, self.fields[inputs[0] if inputs else "u"].channels)
             field = self._common_shape(reader.inputs, value)

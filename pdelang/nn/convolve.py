@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +40,7 @@ class _Sampled(TrainedKernel):
     ties: Tensor
     along: Tensor
 
-    def __init__(self, primitive: ir.Convolve, **arrays: NDArray[np.int64]) -> None:
+    def __init__(self, primitive: ir.Convolve, **arrays: NDArray[np.float64] | NDArray[np.int64]) -> None:
         inputs, outputs = primitive.in_channels, primitive.out_channels
         self.primitive = primitive
         super().__init__(
@@ -56,9 +55,16 @@ class _Sampled(TrainedKernel):
     def kernels(self, weight: Tensor | None = None) -> Tensor:
         """The kernel as sampled: `[out, in, fibre, neighbour, ...]`."""
         weight = self.weight.to(self.basis.dtype) if weight is None else weight
-        ties, along, basis = (one.to(weight.device) for one in (self.ties, self.along, self.basis))
-        by_neighbour = torch.einsum("oijk,jfn->oifnk", weight.flatten(2)[:, :, ties], along)
-        return torch.einsum("oifnk,kf...->oifn...", by_neighbour, basis)
+        return self._sample(weight, self.basis)
+
+    def _sample(self, weight: Tensor, basis: Tensor) -> Tensor:
+        ties, along, basis = (one.to(weight.device) for one in (self.ties, self.along, basis))
+        weight = weight.flatten(2)
+        # Only a mirror makes two places share a coefficient.
+        untied = (
+            weight[:, :, ties] if weight.shape[2] < ties.numel() else torch.unflatten(weight, 2, ties.shape)
+        )
+        return torch.einsum("oifnk,kf...->oifn...", torch.einsum("oijk,jfn->oifnk", untied, along), basis)
 
     def _checked(self, u: Tensor) -> tuple[Tensor, Tensor | None]:
         weight = checked_parameter("convolve.weight", self.weight, self.weight_shape, u)
@@ -75,15 +81,18 @@ class _Sampled(TrainedKernel):
 class Correlate(_Sampled):
     """Depthwise, or in a semiring: on generated kernels, which read only the taps that are present."""
 
-    # Where each entry of the kernels' table lies in the sampled kernel.
+    # The basis at each fibre's taps, `[coefficient, fibre, tap]`, and where those lie in the sampled kernel.
+    tap_basis: Tensor
     places: Tensor
 
     def __init__(self, primitive: ir.Convolve) -> None:
         assert primitive.correlation is not None
         self.correlation, self.algebra = primitive.correlation, primitive.correlation.algebra
-        super().__init__(primitive, places=_places(primitive, self.correlation))
+        places, basis = _places(primitive, self.correlation), primitive.basis
+        tap_basis = np.take_along_axis(basis.reshape(*basis.shape[:2], -1), places[None], 2)
+        super().__init__(primitive, tap_basis=tap_basis, places=places.ravel())
         self.description, self._table_shape = describe(self.correlation), self.correlation.table_shape
-        basis = primitive.basis.reshape(len(primitive.basis), -1)
+        basis = basis.reshape(len(basis), -1)
         self._is_sampled = primitive.along.size == 1 and np.array_equal(basis, np.eye(len(basis)))
 
     def reset_parameters(self) -> None:
@@ -97,10 +106,12 @@ class Correlate(_Sampled):
     def forward(self, u: Tensor) -> Tensor:
         (weight, bias), algebra = self._checked(u), self.algebra
         linear = algebra.name == LINEAR.name
-        if not self._is_sampled:
+        if self._is_sampled:
+            table = weight.flatten(2).index_select(2, self.places.to(u.device)).view(self._table_shape)
+        else:
+            weight = weight if linear else weight.clamp(-_LARGEST_WEIGHT, _LARGEST_WEIGHT)
             with torch.autocast("cuda" if u.is_cuda else "cpu", enabled=False):
-                weight = self.kernels(weight if linear else weight.clamp(-_LARGEST_WEIGHT, _LARGEST_WEIGHT))
-        table = weight.flatten(2).index_select(2, self.places.to(u.device)).view(self._table_shape)
+                table = self._sample(weight, self.tap_basis).narrow(3, 0, self._table_shape[3])
         if linear:
             return dispatch.run(
                 self.correlation, self.description, [u, table, *([] if bias is None else [bias])]
@@ -171,16 +182,15 @@ class Convolve(_Sampled):
 
 
 def _places(primitive: ir.Convolve, correlation: ir.Correlation) -> NDArray[np.int64]:
-    """Padding in the table points at the centre. No kernel reads it."""
-    fibres, neighbours, taps = correlation.table_shape[2:]
+    """`[fibre, tap]`. Padding points at the centre, and no kernel reads it."""
+    fibres, _, taps = correlation.table_shape[2:]
     extents = (*[1] * (5 - primitive.basis.ndim), *primitive.basis.shape[2:])
     offsets = np.zeros((fibres, taps, 3), dtype=np.int64)
     for fibre in range(fibres):
         own = list(correlation.offsets(fibre))
         offsets[fibre, : len(own)] = own
-    spatial = np.ravel_multi_index(tuple(np.moveaxis(offsets + np.array(extents) // 2, -1, 0)), extents)
-    planes = np.arange(fibres)[:, None] * primitive.along.shape[2] + np.arange(neighbours)
-    return np.ravel(planes[:, :, None] * math.prod(extents) + spatial[:, None]).astype(np.int64)
+    places = np.ravel_multi_index(tuple(np.moveaxis(offsets + np.array(extents) // 2, -1, 0)), extents)
+    return np.asarray(places, dtype=np.int64)
 
 
 def _blocks(primitive: ir.Convolve) -> tuple[_Block, ...]:

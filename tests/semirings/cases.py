@@ -28,11 +28,17 @@ semiring euclid {
     one = 1
     domain = [0, inf]
 }
-semiring ordinary {
+semiring doubled {
     add(a, b) = a + b
-    mul(a, b) = a * b
+    mul(a, b) = 2 * a * b
     zero = 0
-    one = 1
+    one = 0.5
+}
+semiring raised {
+    add(a, b) = log(exp(a) + exp(b))
+    mul(a, b) = a + b + 1
+    zero = -inf
+    one = -1
 }
 """
 
@@ -52,7 +58,8 @@ def largest(terms, axis):
 # mul, the sum along an axis, and zero.
 PLAIN = {
     "linear": (torch.mul, torch.sum, 0.0),
-    "ordinary": (torch.mul, torch.sum, 0.0),
+    "doubled": (lambda w, u: 2 * w * u, torch.sum, 0.0),
+    "raised": (lambda w, u: w + u + 1, torch.logsumexp, -math.inf),
     "maxplus": (torch.add, largest, -math.inf),
     "minplus": (torch.add, lambda terms, axis: terms.min(axis).values, math.inf),
     "bottleneck": (torch.minimum, largest, -math.inf),

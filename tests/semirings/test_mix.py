@@ -39,6 +39,8 @@ def compare(backend, layer, semiring, u, **tolerances):
         (FIELD, "R2", (2, 5, 23, 25), False, torch.float32),
         (("log(3)", 4, 7), "R2", (2, 4, 9, 31), True, torch.float64),
         (("bottleneck", 6, 5), "point", (9, 6), True, torch.float64),
+        (("raised", 3, 2), "point", (4, 3), True, torch.float32),
+        (("doubled", 3, 2), "R2", (1, 3, 2, 2), False, torch.float32),
         (("euclid", 6, 5), "R2", (2, 6, 3, 5), False, torch.float64),
     ],
 )
