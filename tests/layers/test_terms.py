@@ -119,3 +119,29 @@ def test_split_terms_share_parameters(frozen, kernels, interpreter):
         wanted = [one for one in (start, *layer.parameters()) if one.requires_grad]
         results.append([one.cpu() for one in (out, *torch.autograd.grad(out, wanted, grad.to(out.device)))])
     close(*results, 1e-11)
+
+
+@pytest.mark.parametrize("input_gradient", [True, False])
+def test_every_way_to_share_a_chain_of_terms_between_threads(input_gradient, interpreter):
+    body = "vector c = invariant; metric G = diagonal; window 3; steps 2"
+    layer = layer_of(f"{body}; du/dt = convection(c) + dilation(G) + diffusion(G)", "M2(orientations = 4)")
+    u, grad = torch.randn(2, 1, 2, 4, 70, 130, dtype=torch.float64)
+    out, *gradients = interpreter.run(layer, u, grad)
+    wanted = [u.requires_grad_(input_gradient), *layer.parameters()][not input_gradient :]
+    try:
+        # Whole channels, then tiles in the forward pass only, and then in both.
+        for threads in (1, 2, 3, 5):
+            torch.set_num_threads(threads)
+            found = layer(u)
+            close(
+                [found, *torch.autograd.grad(found, wanted, grad)], [out, *gradients[-len(wanted) :]], 1e-11
+            )
+    finally:
+        torch.set_num_threads(1)
+
+
+def test_a_huge_gradient_does_not_overflow_in_the_log_semiring(kernels, interpreter):
+    layer = Case("soft", 2, 8, "edge").layer(torch.float32)
+    u, grad = torch.randn(2, 1, 2, 8, 9, 20)
+    u[..., 0, 0] = -14
+    close(kernels.run(layer, u, 1e25 * grad), interpreter.run(layer, u, 1e25 * grad), 1e-4)
