@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 Function: TypeAlias = Literal[
     "add", "sub", "mul", "div", "pow", "min", "max",
     "neg", "sin", "cos", "tan", "exp", "log", "sqrt", "abs", "tanh", "atan", "sign",
+    "inverse_root",  # 1/sqrt(x), which only code generation introduces
     "sinc",  # sin(x)/x, and 1 at 0
     "sinc_slope",  # the derivative of sinc
     "if_less",  # if_less(a, b, c, d) is c where a < b, and d elsewhere

@@ -6,6 +6,7 @@ What is built from invariant parts is invariant. Anything else stays symbolic un
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -23,6 +24,7 @@ from pdelang.analysis.scope import Alias, Binding, Defined, Scope, Tensor, Varia
 from pdelang.analysis.vectors import Part, Vector
 from pdelang.errors import EquivarianceError, SpecError
 from pdelang.expression import Entry, Input
+from pdelang.geometry.grids import Grid
 from pdelang.geometry.polynomials import vanishes
 from pdelang.geometry.spaces import Space
 from pdelang.grammar import syntax
@@ -50,15 +52,22 @@ def has_derivatives(node: syntax.Expression, scope: Scope, space: Space) -> bool
 class FormulaReader:
     """Reads the expressions of one step. `inputs` grows by each of `fields` that they read."""
 
-    def __init__(self, ledger: Ledger, space: Space, fields: Collection[str], inputs: list[str]) -> None:
-        self.ledger, self.space, self.fields, self.inputs = ledger, space, fields, inputs
+    def __init__(self, ledger: Ledger, grid: Grid, fields: Collection[str], inputs: list[str]) -> None:
+        self.ledger, self.space, self.fields, self.inputs = ledger, grid.space, fields, inputs
+        self._is_sampled = grid.layout.dimensions > 0 and not grid.layout.pixels
         self.builder = Builder()
-        self._jets = JetSpace(space, self.builder, ledger)
         # Holding the scope keeps its id from being used again.
         self._readings: dict[tuple[syntax.Expression, int], tuple[_Reading, Scope]] = {}
 
+    @functools.cached_property
+    def _jets(self) -> JetSpace:
+        return JetSpace(self.space, self.builder, self.ledger)
+
     def formula(self, node: syntax.Expression, scope: Scope, channels: Channels) -> Formula:
         result = self.scalar(node, scope)
+        if not self._is_sampled:
+            hint = "`u = ...` takes pointwise functions on every space"
+            raise SpecError(f"`du/dt` on {self.space.name} takes only named terms", node.span, (hint,))
         for entry in self.builder.nodes:
             if isinstance(entry, Entry):
                 self.ledger.use(entry, channels, node)
@@ -164,7 +173,7 @@ class FormulaReader:
             defined_here = (name for name, binding in scope.names.items() if isinstance(binding, Defined))
             words = (*vocabulary.TERMS, *vocabulary.FLOWS, *defined_here, *vocabulary.OPERATORS)
             raise vocabulary.unknown_word("term", word, node.function, (*words, *arithmetic.FUNCTIONS))
-        if self.space.kind not in ("R", "M"):
+        if not self._is_sampled or self.space.kind == "principal":
             raise SpecError(f"derivatives need the space Rⁿ, M2 or M3, not {self.space.name}", node.span)
         if word in scope.names or word in self.space.symbols:
             return self._derivative(node, scope)

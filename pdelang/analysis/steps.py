@@ -89,7 +89,7 @@ class Flow:
         self._check_extended(value, "a term")
         field = self.fields["u"]
         grid = self._grid("u", statement, scope, settings)
-        formulas = FormulaReader(scope.ledger, grid.space, self.fields, ["u"])
+        formulas = FormulaReader(scope.ledger, grid, self.fields, ["u"])
         reader = terms.TermReader(scope, settings, grid, field.channels)
         evolution = reader.evolution(value, origin(statement), formulas)
         self._common_shape(formulas.inputs, value)
@@ -123,7 +123,7 @@ class Flow:
         grid = self._grid(inputs[0] if inputs else "u", statement, scope, settings)
         if has_derivatives(value, scope, grid.space):
             self._check_extended(value, "a derivative")
-            reader = FormulaReader(scope.ledger, grid.space, self.fields, [])
+            reader = FormulaReader(scope.ledger, grid, self.fields, [])
             formula = reader.formula(value, scope, self.fields[inputs[0] if inputs else "u"].channels)
             field = self._common_shape(reader.inputs, value)
             flow = checked.Flow(origin(statement), grid, settings.boundary, len(reader.inputs), (formula,))

@@ -11,6 +11,7 @@ from pdelang.analysis.builder import Builder, Value
 from pdelang.analysis.calculus import Cometric, Divergence, Inner, Jet, Transport
 from pdelang.errors import SpecError
 from pdelang.grammar import syntax
+from pdelang.graph import Apply
 
 Matrix: TypeAlias = list[list[Value]]
 # A trained square is at least this, so that its reciprocal and that one's slope fit float32.
@@ -66,10 +67,7 @@ def divergence(builder: Builder, vector: Vector, metric: Metric, place: syntax.N
     total = builder.zero
     for part in vector:
         if isinstance(part.direction, Gradient):
-            factor, divisor = (
-                value if value.varies else builder.one for value in (part.factor, part.divisor)
-            )
-            outer, below = (builder.one if value.varies else value for value in (part.factor, part.divisor))
+            (outer, factor), (below, divisor) = _separated(part.factor), _separated(part.divisor)
             operands = (part.direction.field.index, factor.index, divisor.index)
             total += outer / below * builder.add(Divergence(operands, part.direction.cometric))
         else:
@@ -110,6 +108,19 @@ def norm(builder: Builder, square: Value, eps: Value) -> Value:
     tiny = SMALLEST_SQUARE**2
     root = builder.apply("sqrt", builder.apply("if_less", square, tiny, 1.0, square))
     return builder.apply("if_less", square, tiny, 0.0, root)
+
+
+def _separated(value: Value) -> tuple[Value, Value]:
+    """The factor that is the same everywhere, and the rest."""
+    builder, node = value.builder, value.node
+    if not value.varies:
+        return value, builder.one
+    if isinstance(node, Apply) and node.function in ("mul", "div"):
+        a, b = (Value(builder, index) for index in node.operands)
+        if not (a.varies and b.varies):
+            steady, rest = zip(_separated(a), _separated(b), strict=True)
+            return builder.apply(node.function, *steady), builder.apply(node.function, *rest)
+    return builder.one, value
 
 
 def _components(builder: Builder, vector: Vector) -> list[Value]:

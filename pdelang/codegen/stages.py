@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 
 from pdelang.codegen.adjoint import shifted_fields
 from pdelang.codegen.printer import print_with_slopes
-from pdelang.expression import Call, Entry, Expression, Input, Number
+from pdelang.expression import Call, Entry, Expression, Function, Input, Number
 from pdelang.graph import Across, Along, Apply, Direction, Graph, Inside, Shift, Table, operands_of
 
 # Longer expressions are broken up, for the reader and for the printer's recursion.
 _LONGEST = 12
+# The innermost loop that a value depends on.
+_FIBRES, _POINTS = 1, 2
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,6 @@ class Stage:
 
     writes: list[str]
     reads: list[Read] = field(default_factory=list)
-    entries: list[Entry] = field(default_factory=list)
     borders: list[Along] = field(default_factory=list)
     steady: list[str] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
@@ -41,6 +42,13 @@ def side_name(side: Along) -> str:
     return f"{'xyz'[side.axis]}_{'next' if side.step > 0 else 'last'}"
 
 
+def _call(function: Function, arguments: tuple[Expression, ...]) -> Call:
+    match function, arguments:
+        case "div", (Number(1.0), Call("sqrt", root)):
+            return Call("inverse_root", root)
+    return Call(function, arguments)
+
+
 class Staged:
     """Inputs are called `u0`, `u1`... and intermediate fields `v0`, `v1`..."""
 
@@ -49,13 +57,16 @@ class Staged:
         self.fields = {index: f"v{place}" for place, index in enumerate(shifted_fields(graph))}
         self.tables: dict[str, tuple[float, ...]] = {}
         self.permutations: dict[Across, str] = {}
+        # The lines that depend on the parameters alone, by node.
+        self.constants: dict[int, str] = {}
         self._depths: list[int] = []
-        self._varying: list[bool] = []
+        self._loops: list[int] = []
         for node in graph.nodes:
             operands = operands_of(node)
             waits = isinstance(node, Shift) and operands[0] in self.fields
             self._depths.append(max((self._depths[i] for i in operands), default=0) + waits)
-            self._varying.append(isinstance(node, Input | Inside) or any(self._varying[i] for i in operands))
+            own = _POINTS if isinstance(node, Input | Inside) else _FIBRES * isinstance(node, Table)
+            self._loops.append(max([own, *(self._loops[i] for i in operands)]))
         last = max(self._depths[index] for index in graph.results)
         self.stages = [self._stage(depth, last) for depth in range(last + 1)]
 
@@ -71,9 +82,9 @@ class Staged:
         uses = Counter(targets)
         for index in reversed(range(len(nodes))):
             if uses[index] and index not in stored and not isinstance(nodes[index], Shift):
-                # What is steady gets a name, to leave the loop.
+                # What belongs to an outer loop gets a name, to leave this one.
                 for operand in operands_of(nodes[index]):
-                    uses[operand] += 1 + (self._varying[operand] != self._varying[index])
+                    uses[operand] += 1 + (self._loops[operand] != self._loops[index])
 
         names: list[str] = []
         built: dict[int, tuple[Expression, int]] = {}
@@ -84,10 +95,11 @@ class Staged:
             return printed.results[0]
 
         def name(index: int, word: str, value: str | None = None) -> None:
-            if value:
-                (stage.lines if self._varying[index] else stage.steady).append(
-                    f"const pack {word} = {value};"
-                )
+            line, loop = f"const pack {word} = {value};", self._loops[index]
+            if value and loop:
+                (stage.lines if loop == _POINTS else stage.steady).append(line)
+            elif value:
+                self.constants.setdefault(index, line)
             names.append(word)
             built[index] = Input(len(names) - 1), 1
 
@@ -111,11 +123,10 @@ class Staged:
                 )
             elif isinstance(node, Apply):
                 arguments, sizes = zip(*(built[i] for i in node.operands), strict=True)
-                built[index] = Call(node.function, arguments), 1 + sum(sizes)
+                built[index] = _call(node.function, arguments), 1 + sum(sizes)
                 if uses[index] > 1 or sum(sizes) > _LONGEST:
                     name(index, f"t{index}", text(index))
             elif isinstance(node, Number | Entry):
-                stage.entries += [node] if isinstance(node, Entry) else []
                 built[index] = node, 1
         stage.results = [text(index) for index in targets]
         return stage
@@ -131,10 +142,9 @@ class Staged:
 
 def listing(graph: Graph) -> list[str]:
     """The stages, for reading."""
-    lines = []
-    for stage in Staged(graph).stages:
-        lines += [line.removeprefix("const pack ").removesuffix(";") for line in stage.steady + stage.lines]
-        lines += [
-            f"{name} = {text}" for name, text in zip(stage.writes or ["result"], stage.results, strict=True)
-        ]
-    return lines
+    staged = Staged(graph)
+    lines = list(staged.constants.values())
+    for stage in staged.stages:
+        results = zip(stage.writes or ["result"], stage.results, strict=True)
+        lines += [*stage.steady, *stage.lines, *(f"{name} = {text}" for name, text in results)]
+    return [line.removeprefix("const pack ").removesuffix(";") for line in lines]

@@ -78,6 +78,8 @@ def test_a_whole_may_be_invariant_where_its_parts_are_not(space, value):
         ("R2", G + "u = G(u)", "not a vector"),
         ("R1", "u = d_x(d_x(d_x(d_x(d_x(d_x(u))))))", "limit of 4"),
         ("group ST(2); space principal(scales = 2)", "u = A1(u)", "derivatives need"),
+        ("group SO(3); space S2(healpix = 1)", "du/dt = tv(isotropic(1), 1)", "derivatives need"),
+        ("group SO(3); space S2(healpix = 1)", "steps 2; du/dt = u*u", "only named terms"),
     ],
 )
 def test_refusals(space, body, message):

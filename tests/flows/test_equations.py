@@ -9,6 +9,7 @@ import torch
 from torch.testing import assert_close
 
 import pdelang
+from pdelang.runtime.reference.flows import run_graph
 from tests.flows.layers import layer
 
 FLOWS = ["tv(G, 0.05{})", "mcf(G, 0.01{})", "perona_malik(G, 0.3{})"]
@@ -229,3 +230,16 @@ def test_terms_split_from_left_to_right():
 def test_a_cake_score_sums_to_its_image():
     u = torch.rand(1, 1, 30, 37)
     assert_close(layer("M2", "cake_lift(); project(sum)")(u), u, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("radius", [8, 14])
+def test_a_gauge_frame_turns_with_a_circle(radius):
+    x, y = coordinates(41, 41)
+    theta = torch.arange(32, dtype=torch.float64)[:, None, None] * math.pi / 16
+    u = torch.exp(-((x - radius * theta.sin()) ** 2 + (y + radius * theta.cos()) ** 2) / 50)
+    u = u * torch.exp(-((x.hypot(y) - radius) ** 2) / 20)
+    space = "group SE(2); space M2(orientations = 32)"
+    (step,) = layer(space, "u = div(grad(u, diagonal(1, 2, 5), gauge(0, 0)), isotropic(1))").program.steps
+    xx, _, x_theta, *_ = run_graph(step.primitive.fits[0].frame, [u[None, None]], {}, periodic=False)
+    # The angular weight of 5 makes a radian as long as 5 pixels.
+    assert (x_theta / xx)[0, 0, 0, 20 - radius, 20] / 5 == pytest.approx(1 / radius, rel=0.1)
