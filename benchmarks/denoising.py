@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter
-from skimage import color, data, restoration, util
+from skimage import color, data, restoration
 from timing import markdown
 from torch import Tensor, nn
 
@@ -117,7 +117,7 @@ def scores(clean: Tensor, blur: float) -> dict[str, Tensor]:
 
 
 def train(flow: nn.Module, steps: int) -> None:
-    images = [util.img_as_float32(getattr(data, name)()) for name in TRAINING_IMAGES]
+    images = [getattr(data, name)().astype(np.float32) / 255 for name in TRAINING_IMAGES]
     greys = [torch.tensor(color.rgb2gray(image) if image.ndim == 3 else image) for image in images]
     optimiser = torch.optim.Adam(flow.parameters(), lr=0.05)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
