@@ -26,11 +26,11 @@ class Permute(nn.Module):
 
 
 class LayerScale(nn.Module):
-    """Lets a block start as the identity."""
+    """Lets a block start near the identity."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.gain = nn.Parameter(torch.full((channels,), 1e-6))
+        self.gain = nn.Parameter(torch.full((channels,), 0.05))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.gain * x

@@ -49,7 +49,7 @@ def experiments(heart: Path | None, fashion: Path | None) -> dict[str, Experimen
         "iris": Experiment(data.iris, partial(dense, 4, False), 40, 8, (0.02, 0.004, 0.04)),
         "circles": Experiment(data.circles, partial(dense, 16, True), 100, 32, (0.02, 0.01, 0.008)),
         "spheres": Experiment(data.spheres, partial(dense, 32, True), 100, 16, (0.02, 0.01, 0.008)),
-        "convnext": Experiment(images, convolutional, 15, 32, (0.004, 0.04, 0.04), 0.005, 0.1),
+        "convnext": Experiment(images, convolutional, 20, 32, (0.002, 0.04, 0.04), 0.005, 0.1),
     }
     if heart:
         read = partial(data.heart, heart)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from pdelang.runtime import dispatch
 from tests.conftest import backend_named, deterministic
 from tests.semirings.cases import layer_of, plain_mix, with_gradients
 
@@ -89,6 +90,18 @@ def test_the_logarithm_is_accurate_on_both_sides_of_the_shifted_products_limit(k
     out, *gradients = kernels.run(layer, u, grad)
     assert_close(out.double(), expected[0], rtol=3e-7, atol=1e-5)
     assert_close([one.double() for one in gradients], expected[1:], rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(("extent", "expected"), [(30, False), (50, True)])
+def test_the_exact_kernel_takes_over_only_beyond_a_range_of_60(kernels, extent, expected):
+    # The worst case: each factor peaks where the other is faintest.
+    mix, u = mix_of(*SOFT).mix.to(kernels.device), torch.full((2, 21), float(extent), device=kernels.device)
+    mix.weight.data.fill_(extent)
+    u[:, 0], mix.weight.data[:, 1] = 0, 0
+    with kernels.active():
+        out, *_, exact = dispatch._forward(mix.description, [u, mix.weight], [True, True])
+    assert bool(exact) == expected
+    assert_close(out, torch.full_like(out, extent - math.log(2) / 2))
 
 
 @pytest.mark.parametrize("mu", [0.01, 100])
