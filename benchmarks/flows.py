@@ -7,9 +7,8 @@ import math
 from collections.abc import Callable, Iterator
 
 import torch
-from timing import both_ways, forward, markdown, milliseconds
+from timing import both_ways, forward, markdown, milliseconds, peak_megabytes
 from torch import Tensor, nn
-from torch.profiler import ProfilerActivity, profile
 
 import pdelang
 
@@ -71,22 +70,6 @@ def step_rows(
         yield [name, ours, compiled, compiled / ours, eager, eager / ours]
 
 
-def peak_bytes(work: Callable[[], object], device: str) -> int:
-    """The most that torch holds at once, beyond what it held before."""
-    work()
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        work()
-        return torch.cuda.max_memory_allocated() - before
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
-        work()
-    assert recording.profiler
-    events = [event for event in recording.profiler.kineto_results.events() if event.name() == "[memory]"]
-    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
-    return int(torch.tensor(changes).cumsum(0).max())
-
-
 def memory_rows(device: str, shape: tuple[int, ...] = SHAPE) -> Iterator[list[object]]:
     """Rows under MEMORY_HEADER."""
     u = torch.rand(shape, device=device)
@@ -94,7 +77,10 @@ def memory_rows(device: str, shape: tuple[int, ...] = SHAPE) -> Iterator[list[ob
         model = flow(steps, shape[2])
         yield [
             steps,
-            *(peak_bytes(work, device) / u.nbytes for work in (forward(model, u), both_ways(model, [], u))),
+            *(
+                peak_megabytes(work, device) * 2**20 / u.nbytes
+                for work in (forward(model, u), both_ways(model, [], u))
+            ),
         ]
 
 

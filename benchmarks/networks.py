@@ -49,7 +49,7 @@ def build(library: str, job: str, channels: int) -> nn.Module:
     return pdelang.builtin("m2").CDE(channels, channels) if job == "CDE layer" else vessel_network()
 
 
-def peak_megabytes(work: Callable[[], object]) -> float:
+def resident_megabytes(work: Callable[[], object]) -> float:
     """How far one call raises the resident memory. Linux only."""
 
     def peak() -> float:
@@ -74,7 +74,7 @@ def main(library: str, quantity: str) -> None:
                 "forward + backward": both_ways(model, model.parameters(), u),
             }
             for name, work in passes.items():
-                figure = peak_megabytes(work) if quantity == "memory" else milliseconds(work, "cpu", 2)
+                figure = resident_megabytes(work) if quantity == "memory" else milliseconds(work, "cpu", 2)
                 results[f"{job}, `{list(shape)}`, {name}"] = figure
     print(json.dumps(results))
 

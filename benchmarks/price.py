@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
-from survey import peak_megabytes
-from timing import both_ways, forward, markdown, side_by_side
+from timing import both_ways, forward, markdown, peak_megabytes, side_by_side
 from torch import Tensor, nn
 
 import pdelang

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
-from timing import both_ways, forward, markdown, milliseconds
+from timing import both_ways, forward, markdown, milliseconds, peak_megabytes
 from torch import Tensor, nn
 
 import pdelang
@@ -31,24 +31,6 @@ def timings(model: Model, parameters: Sequence[Tensor], u: Tensor, seconds: floa
     """Forward, and forward with backward."""
     timed = partial(milliseconds, device=u.device.type, seconds=seconds)
     return timed(forward(model, u)), timed(both_ways(model, parameters, u))
-
-
-def peak_megabytes(work: Callable[[], object], device: str) -> float:
-    """The most that torch has allocated during a call, beyond what it held before."""
-    work()
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        work()
-        return (torch.cuda.max_memory_allocated() - before) / 2**20
-    with torch.profiler.profile(
-        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
-    ) as profile:
-        work()
-    assert profile.profiler is not None
-    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
-    changes = torch.tensor([0, *(event.nbytes() for event in events if event.name() == "[memory]")])
-    return changes.cumsum(0).max().item() / 2**20
 
 
 def products(device: str, shapes: Sequence[tuple[int, int, int]], seconds: float = 1.0) -> str:

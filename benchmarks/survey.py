@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import csv
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -14,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from catalogue import ENTRIES, SPACES, Entry
-from timing import both_ways, forward, markdown, milliseconds
+from timing import both_ways, forward, markdown, milliseconds, peak_megabytes
 from torch import Tensor, nn
-from torch.profiler import ProfilerActivity, profile
 
 import pdelang
 from pdelang import ir, sphere_ir
@@ -78,16 +76,6 @@ def product_milliseconds(dtype: torch.dtype) -> float:
     multiplied = milliseconds(lambda: matrix @ matrix, "cpu", 0.3) / 1024**3
     convolved = milliseconds(lambda: torch.conv2d(image, kernel), "cpu", 0.3) / (4 * 28**2 * kernel.numel())
     return min(multiplied, convolved)
-
-
-def peak_megabytes(work: Callable[[], object]) -> float:
-    """The most that one call holds from torch's allocator, its results included."""
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
-        work()
-    assert trace.profiler is not None and trace.profiler.kineto_results is not None
-    events = (event for event in trace.profiler.kineto_results.events() if event.name() == "[memory]")
-    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
-    return float(max(itertools.accumulate(changes, initial=0))) / 2**20
 
 
 def measure(entry: Entry, variant: str, seconds: float) -> Iterator[Row]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
+from torch.profiler import ProfilerActivity, profile
 
 
 def milliseconds(work: Callable[[], object], device: str, seconds: float = 1.0) -> float:
@@ -32,6 +34,22 @@ def side_by_side(works: Sequence[Callable[[], object]], seconds: float = 1.0, ro
     """CPU times, taken by turns, so that a change in the machine's pace meets them all."""
     times = [[milliseconds(work, "cpu", seconds / rounds) for work in works] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def peak_megabytes(work: Callable[[], object], device: str = "cpu") -> float:
+    """The most that a call holds from torch's allocator, its results included."""
+    work()
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return (torch.cuda.max_memory_allocated() - before) / 2**20
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+        work()
+    assert trace.profiler is not None and trace.profiler.kineto_results is not None
+    events = (event for event in trace.profiler.kineto_results.events() if event.name() == "[memory]")
+    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    return float(max(itertools.accumulate(changes, initial=0))) / 2**20
 
 
 def forward(model: Callable[[Tensor], Tensor], u: Tensor) -> Callable[[], Tensor]:
