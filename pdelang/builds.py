@@ -54,7 +54,8 @@ def build(recipe: Recipe) -> Build:
         name: (parse_expression if isinstance(value, str) else Array.of)(value, f"<argument {name}>")  # type: ignore[arg-type]
         for name, value in recipe.arguments
     }
-    with depth_guard(template.layer.name):
-        with time_limit(template.layer.name.span, f"the layer `{recipe.layer}`"):
-            layer = check_layer(template, given)
+    name = template.layer.name
+    array_bytes = sum(len(value[1]) for _, value in recipe.arguments if not isinstance(value, str))
+    with depth_guard(name), time_limit(name.span, f"the layer `{name.text}`", array_bytes):
+        layer = check_layer(template, given)
         return Build(recipe, layer, *lower(layer))

@@ -31,8 +31,10 @@ MAX_ROUNDS = 1000
 MAX_BASIS = 2**24
 # Times and spacings lie between this and its reciprocal, so that their squares fit float32.
 MAX_SCALE = 1e12
-# Of one layer's proof, both by the clock and in processor time.
-MAX_SECONDS = 30.0
+# Of one layer's proof and lowering, both by the clock and in processor time.
+MAX_SECONDS = 60.0
+# Each of these in a layer's arrays adds as long again: a million points take a while to triangulate.
+BYTES_PER_LIMIT = 10**7
 
 
 @contextlib.contextmanager
@@ -49,17 +51,18 @@ class _Overdue(BaseException):
 
 
 @contextlib.contextmanager
-def time_limit(place: Span, subject: str) -> Iterator[None]:
+def time_limit(place: Span, subject: str, array_bytes: int = 0) -> Iterator[None]:
     """Interrupts the block from another thread: sympy has no time-outs, and signals need the main thread."""
     checker, start = ctypes.c_ulong(threading.get_ident()), time.process_time()
+    seconds = MAX_SECONDS * (1 + array_bytes // BYTES_PER_LIMIT)
     finished, deciding = threading.Event(), threading.Lock()
 
     def watch() -> None:
-        pause = MAX_SECONDS
+        pause = seconds
         while not finished.wait(pause):
-            pause = MAX_SECONDS / 10
+            pause = seconds / 10
             with deciding:
-                if not finished.is_set() and time.process_time() - start >= MAX_SECONDS:
+                if not finished.is_set() and time.process_time() - start >= seconds:
                     ctypes.pythonapi.PyThreadState_SetAsyncExc(checker, ctypes.py_object(_Overdue))
 
     watcher = threading.Thread(target=watch, daemon=True)
@@ -73,5 +76,5 @@ def time_limit(place: Span, subject: str) -> Iterator[None]:
             watcher.join()
     except _Overdue:
         finished.set()
-        message = f"checking {subject} takes longer than the limit of {MAX_SECONDS:g} seconds"
+        message = f"checking {subject} takes longer than the limit of {seconds:g} seconds"
         raise TimeLimitError(message, place, ("simplify its expressions, or split it up",)) from None

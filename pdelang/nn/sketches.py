@@ -123,7 +123,8 @@ def _trained_kernel(step: nn.Module | None) -> Tensor | None:
     if isinstance(step, Lift):
         return step.kernels()[:, :, 0]
     if isinstance(step, Convolve | Correlate):
-        return step.kernels()[:, 0, 0]
+        # An absent tap is left blank: outside the linear semiring, a weight of 0 is a full one.
+        return torch.where(step.basis[:, 0].any(0), step.kernels()[:, 0, 0], torch.nan)
     weight = getattr(step, "weight", None)
     if weight is None or weight.dim() < 2:
         return None

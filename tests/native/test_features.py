@@ -21,11 +21,9 @@ def test_compile_makes_one_graph_for_all_sizes(name, layer):
     compiled = torch.compile(layer.train(), fullgraph=True, dynamic=True, backend="aot_eager")
     u = field_for(name, 17, 14)
     assert_alike(results(compiled, u), results(layer, u))
-    # Pooling has a graph for each remainder.
-    if name != "Toolkit":
-        u = field_for(name, 19, 17)
-        with torch.compiler.set_stance("fail_on_recompile"):
-            assert_alike(results(compiled, u), results(layer, u))
+    u = field_for(name, 19, 17)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_alike(results(compiled, u), results(layer, u))
 
 
 def test_inductor():
@@ -129,6 +127,56 @@ def curvature_and_tangent(layer, u):
     ]
 
 
+def test_transforms_inside_a_compiled_function_are_right():
+    layer, u = layer_named("Line"), field_for("Line")
+
+    def derivatives(u):
+        by_sample = torch.func.vmap(torch.func.grad(lambda one: layer(one[None]).square().sum()))
+        return torch.func.jvp(layer, (u,), (u.cos(),))[1], by_sample(u)
+
+    torch.compiler.reset()
+    assert_alike(torch.compile(derivatives, fullgraph=True, backend="eager")(u), derivatives(u))
+
+
+def test_an_exported_program_raises_where_it_has_no_derivative():
+    layer, u = layer_named("Line").requires_grad_(False), field_for("Line")
+    exported = torch.export.export(layer, (u,)).module()
+    with pytest.raises(pdelang.InputError, match="no forward-mode"):
+        torch.func.jvp(exported, (u,), (u,))
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        (slope,) = torch.autograd.grad(exported(u.requires_grad_()).square().sum(), u, create_graph=True)
+        slope.square().sum().backward()
+
+
+@pytest.mark.parametrize("word", ["lambda", "self", "forward", "training"])
+def test_a_name_that_torch_cannot_take_is_refused(word):
+    with pytest.raises(pdelang.SpecError, match=f"`{word}` cannot name a parameter"):
+        pdelang.loads(f"group T(1)\nspace R1\nlayer L(n) {{\nparam {word}\nu = {word}*u\n}}")
+
+
+def test_words_of_c_are_ordinary_names():
+    text = """
+        group T(1)
+        space R1
+        semiring namespace {
+            add(int, real) = max(int, real)
+            mul(return, é) = return + é
+            zero = -inf
+            one = 0
+        }
+        term if(for) = sin(for)
+        layer class(lambda) {
+            param int = 1
+            let task = 2*u
+            steps 1
+            du/dt = int*if(task) # */ \\
+            mix(lambda, semiring = namespace)
+        }"""
+    layer, u = pdelang.loads(text).layers["class"](2).to(DEVICE), field_for("Line")
+    stepped = u + (2 * u).sin()
+    assert_alike(layer(u), (stepped[:, None] + layer.mix.weight[..., None]).amax(2))
+
+
 def test_the_meta_device(name, layer, u):
     with torch.device("meta"):
         shell = pdelang.load(SPEC).layers[name](2).eval()
@@ -178,5 +226,17 @@ def test_sync_batchnorm_conversion():
 
 def test_print_shows_the_pde():
     printed = str(layer_named("Orientations"))
-    for part in ("M2 under SE(2)", "du/dt = convection(c) + dilation(G)", "‖∇u‖_G^1.3", "(mix): Mix(3, 2"):
+    for part in (
+        "M2 under SE(2)",
+        "du/dt = convection(c) + dilation(G)",
+        "|grad u|_G^1.3",
+        "(mix): Mix(3, 2",
+    ):
         assert part in printed
+
+
+def test_print_suits_any_terminal(layer):
+    assert str(layer).isascii()
+    assert ("du/dt" in str(layer)) == any(
+        step.name.startswith(("evolve", "flow")) for step in layer.program.steps
+    )

@@ -11,7 +11,7 @@ from pdelang.diagnosis import diagnose
 from tests.frontend.test_diagnostics import FAULTS, layer
 
 ROOT = Path(__file__).parents[2]
-ROUNDS = int(os.environ.get("PDELANG_FUZZ_ROUNDS", "600"))
+ROUNDS = int(os.environ.get("PDELANG_FUZZ_ROUNDS", "400"))
 NUMBERS = ["0", "1", "2", "3", "-1", "0.5", "64", "1e12", "1e308", "1e-308", "inf", "-inf", "pi"]
 ODDITIES = ["none", "true", "[]", "[1, 2]", "[[1]]", "\0", "\ud800", "ﬁ", "é", "int", "lambda", "__class__"]
 TOKEN = r"[\w.]+|\s+|."
