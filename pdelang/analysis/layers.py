@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -169,6 +170,11 @@ def _parameters(scope: Scope, steps: list[checked.Step]) -> Iterator[ir.Paramete
             owner = "one of its steps" if word in step_names else "the module itself"
             message = f"`{word}` cannot name a parameter: that attribute of the layer is reserved for {owner}"
             raise SpecError(message, name.span, ("choose another name, without a leading underscore",))
+        if keyword.iskeyword(word) or word == "self":
+            message = (
+                f"`{word}` cannot name a parameter: Python reserves it, and torch.export would fail on it"
+            )
+            raise SpecError(message, name.span, (f"call it `{word}_`",))
         if trainable.channels is None:
             raise UnusedError(
                 f"`{word}` is trainable, but no step depends on it", name.span, ("use it or remove it",)

@@ -39,6 +39,9 @@ from pdelang.sphere_ir import SphereEvolve, SphereStep
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# Training logs print models, often to a stream that cannot encode these.
+_IN_ASCII = str.maketrans({"∂": "d", "‖": "|", "∇": "grad ", "Δ": "Laplacian", "·": "*"})
+
 
 class _Stage(NamedTuple):
     """A step, with what each call needs of it. `done` are the fields that no later step reads."""
@@ -155,7 +158,7 @@ class Layer(nn.Module):
             for step in layer.steps
             if step.name not in self._modules or isinstance(step.operation, checked.Evolution)
         )
-        lines = (line for step in steps for line in describe_step(step))
+        lines = (line.translate(_IN_ASCII) for step in steps for line in describe_step(step))
         return "\n".join([str(layer.declared.space), *(line for line, _ in itertools.groupby(lines))])
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:

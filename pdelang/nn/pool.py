@@ -19,7 +19,7 @@ class Pool(nn.Module):
 
     def forward(self, u: Tensor) -> Tensor:
         step = self.primitive
-        size = (-(-extent // step.factor) for extent in u.shape[-step.layout.dimensions :])
+        size = ((extent + step.factor - 1) // step.factor for extent in u.shape[-step.layout.dimensions :])
         return dispatch.run(self._kernel, self._description, (u, u.new_empty(0, *size)))
 
     def extra_repr(self) -> str:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import TypeAlias
 
 import torch
@@ -18,6 +18,7 @@ from pdelang.runtime.description import describe
 
 # One extent for each spatial axis, or one for all.
 Size: TypeAlias = int | Sequence[int]
+_LARGEST_DENOMINATOR = 1 << 24
 
 
 class Resample(nn.Module):
@@ -25,6 +26,10 @@ class Resample(nn.Module):
         super().__init__()
         self.primitive = primitive
         self._kernel = rescaling(primitive)
+        # Whole numbers keep a compiled graph's sizes symbolic.
+        self._ratio = (
+            Fraction(primitive.factor or 1).limit_denominator(_LARGEST_DENOMINATOR).as_integer_ratio()
+        )
         self._description = describe(self._kernel)
 
     def forward(self, u: Tensor, size: Size | None = None) -> Tensor:
@@ -41,7 +46,8 @@ class Resample(nn.Module):
                 "This resample() has no size or factor, so it expected a call such as "
                 f"layer(x, size={list(extents)}), and got no size."
             )
-        return [max(1, math.floor(extent * self.primitive.factor + 0.5)) for extent in extents]
+        above, below = self._ratio
+        return [max(1, (2 * above * extent + below) // (2 * below)) for extent in extents]
 
     def extra_repr(self) -> str:
         step = self.primitive

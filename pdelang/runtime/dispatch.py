@@ -50,7 +50,7 @@ def run(primitive: Generated, description: str, inputs: Sequence[Tensor]) -> Ten
     """`description` is the primitive's. `inputs` are its fields and then its parameters."""
     check_shapes(primitive, inputs)
     u = inputs[0]
-    if choice.reference or not (u.is_cpu or u.is_cuda):
+    if choice.reference or not (u.is_cpu or u.is_cuda) or _is_followed():
         return reference.interpret(primitive, inputs)
     # An exported graph may be moved to a GPU, which has no kernels for these.
     if isinstance(primitive, Bank | Rescale) and (
@@ -61,7 +61,7 @@ def run(primitive: Generated, description: str, inputs: Sequence[Tensor]) -> Ten
         needs = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]
         traced: Tensor = _forward(description, list(inputs), needs)[0]
         return traced
-    engine = None if _is_followed() else engine_for(u)
+    engine = engine_for(u)
     if engine is None:
         return reference.interpret(primitive, inputs)
     return _apply(_operator(description, engine, u.dtype), inputs)
@@ -91,7 +91,7 @@ def _is_followed() -> bool:
     return (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or torch._C._is_tracing()
+        or torch.jit.is_tracing()  # type: ignore[attr-defined]
     )
 
 
@@ -156,6 +156,9 @@ class _Kernels(torch.autograd.Function):
 
 
 def _traced_operator(description: str, inputs: Sequence[Tensor]) -> Operator[Any]:
+    # torch would give a custom operator's result a tangent of zero.
+    if forward_ad._current_level >= 0:
+        raise InputError("An exported program has no forward-mode derivative. Use the layer itself.")
     # An exported graph is called without its layer's checks.
     kinds = {(tensor.dtype, tensor.device) for tensor in inputs if tensor.dtype != torch.int32}
     if len(kinds) > 1 or inputs[0].dtype not in KERNEL_DTYPES:

@@ -30,22 +30,21 @@ from pdelang.runtime.graph_shapes import check_graph_shapes
 def check_shapes(primitive: Generated, inputs: Sequence[Tensor]) -> None:
     """`inputs` are the primitive's fields and then its parameters."""
     u = inputs[0]
-    match primitive:
-        case Product() | Correlation():
-            _check_weighted(primitive, inputs)
-        case Evolve() | Flow() | Pointwise() | Project() | Mix() if u.dim() < 3:
-            raise _misfit(primitive, "at least 3 axes", u)
-        case Evolve() | Flow() | Pointwise() | Project():
-            _check_fields(primitive, inputs)
-        case Mix():
-            if u.shape[1] != primitive.in_channels:
-                raise _misfit(primitive, f"{primitive.in_channels} channels", u)
-        case Bank():
-            _check_bank(primitive, u, inputs[1])
-        case Rescale():
-            _check_rescaling(primitive, u, inputs[1])
-        case _:
-            check_graph_shapes(primitive, inputs)
+    if isinstance(primitive, Product | Correlation):
+        _check_weighted(primitive, inputs)
+    elif u.dim() < 3 and isinstance(primitive, Evolve | Flow | Pointwise | Project | Mix):
+        raise _misfit(primitive, "at least 3 axes", u)
+    elif isinstance(primitive, Evolve | Flow | Pointwise | Project):
+        _check_fields(primitive, inputs)
+    elif isinstance(primitive, Mix):
+        if u.shape[1] != primitive.in_channels:
+            raise _misfit(primitive, f"{primitive.in_channels} channels", u)
+    elif isinstance(primitive, Bank):
+        _check_bank(primitive, u, inputs[1])
+    elif isinstance(primitive, Rescale):
+        _check_rescaling(primitive, u, inputs[1])
+    else:
+        check_graph_shapes(primitive, inputs)
 
 
 def _check_fields(primitive: Evolve | Flow | Pointwise | Project, inputs: Sequence[Tensor]) -> None:

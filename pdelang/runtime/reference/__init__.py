@@ -17,51 +17,50 @@ from pdelang.runtime.reference.semirings import correlate, multiply
 from pdelang.runtime.reference.spatial import apply_bank, rescale
 from pdelang.runtime.reference.stencils import apply_stencil
 from pdelang.runtime.reference.tables import build_table
-from pdelang.sphere_ir import GraphKernel
 
 
 def interpret(primitive: Generated, inputs: Sequence[Tensor]) -> Tensor:
     """`inputs` are the primitive's fields and then its parameters."""
-    if isinstance(primitive, GraphKernel):
-        return interpret_graph(primitive, inputs)
     u = inputs[0]
-    match primitive:
-        case Evolve(_, layout, stencils, rounds):
-            parameters = dict(zip(parameters_of(primitive.entries), inputs[1:], strict=True))
-            tables = [build_table(stencil, layout, parameters, u) for stencil in stencils]
-            u = _by_fibre(u, layout)
-            for stencil, table in list(zip(stencils, tables, strict=True)) * rounds:
-                u = apply_stencil(stencil, table, u)
-            return u.reshape(inputs[0].shape)
-        case Flow():
-            return run_flow(primitive, inputs, interpret)
-        case Pointwise(_, fields, expression):
-            parameters = dict(zip(parameters_of(primitive.entries), inputs[fields:], strict=True))
-            return (
-                evaluate(expression, parameters, inputs[:fields], u.new_empty([1] * (u.dim() - 1)))
-                .expand_as(u)
-                .clone()
-            )
-        case Project(_, layout, "max" | "min" as reduction):
-            u = _by_fibre(u, layout)
+    if isinstance(primitive, Evolve):
+        layout, stencils, rounds = primitive.layout, primitive.stencils, primitive.rounds
+        parameters = dict(zip(parameters_of(primitive.entries), inputs[1:], strict=True))
+        tables = [build_table(stencil, layout, parameters, u) for stencil in stencils]
+        u = _by_fibre(u, layout)
+        for stencil, table in list(zip(stencils, tables, strict=True)) * rounds:
+            u = apply_stencil(stencil, table, u)
+        return u.reshape(inputs[0].shape)
+    if isinstance(primitive, Flow):
+        return run_flow(primitive, inputs, interpret)
+    if isinstance(primitive, Pointwise):
+        fields, expression = primitive.fields, primitive.expression
+        parameters = dict(zip(parameters_of(primitive.entries), inputs[fields:], strict=True))
+        return (
+            evaluate(expression, parameters, inputs[:fields], u.new_empty([1] * (u.dim() - 1)))
+            .expand_as(u)
+            .clone()
+        )
+    if isinstance(primitive, Project):
+        layout, reduction, measure = primitive.layout, primitive.reduction, primitive.measure
+        u = _by_fibre(u, layout)
+        if reduction in ("max", "min"):
             # Unlike amax, these give a tie's gradient to the lowest index.
             return (u.max(2) if reduction == "max" else u.min(2)).values
-        case Project(_, layout, reduction, measure):
-            u = _by_fibre(u, layout)
-            u = u * u.new_tensor(measure).reshape(-1, *[1] * layout.dimensions) if measure else u
-            return u.sum(2) if reduction == "sum" else u.mean(2)
-        case Product():
-            return multiply(primitive, inputs)
-        case Correlation():
-            return correlate(primitive, inputs)
-        case Bank():
-            return apply_bank(primitive, u, inputs[1])
-        case Rescale():
-            return rescale(primitive, u, inputs[1].shape[1:])
-        case Mix():
-            with torch.autocast("cuda" if u.is_cuda else "cpu", enabled=False):
-                mixed = inputs[1] @ u.flatten(2)
-            return torch.unflatten(mixed + inputs[2][:, None] if len(inputs) > 2 else mixed, 2, u.shape[2:])
+        u = u * u.new_tensor(measure).reshape(-1, *[1] * layout.dimensions) if measure else u
+        return u.sum(2) if reduction == "sum" else u.mean(2)
+    if isinstance(primitive, Product):
+        return multiply(primitive, inputs)
+    if isinstance(primitive, Correlation):
+        return correlate(primitive, inputs)
+    if isinstance(primitive, Bank):
+        return apply_bank(primitive, u, inputs[1])
+    if isinstance(primitive, Rescale):
+        return rescale(primitive, u, inputs[1].shape[1:])
+    if isinstance(primitive, Mix):
+        with torch.autocast("cuda" if u.is_cuda else "cpu", enabled=False):
+            mixed = inputs[1] @ u.flatten(2)
+        return torch.unflatten(mixed + inputs[2][:, None] if len(inputs) > 2 else mixed, 2, u.shape[2:])
+    return interpret_graph(primitive, inputs)
 
 
 def _by_fibre(u: Tensor, layout: Layout) -> Tensor:

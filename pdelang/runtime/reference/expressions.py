@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from pdelang.expression import Call, Entry, Expression, Input, Number
+from pdelang.expression import Entry, Expression, Input, Number
 
 
 def _sinc(x: Tensor) -> Tensor:
@@ -29,14 +29,13 @@ def evaluate(
     expression: Expression, parameters: Mapping[str, Tensor], inputs: Sequence[Tensor], like: Tensor
 ) -> Tensor:
     """Numbers take the dtype and device of `like`, and parameters also its rank, channels first."""
-    match expression:
-        case Number(value):
-            return like.new_full((), value)
-        case Input(index):
-            return inputs[index]
-        case Entry(name, index):
-            by_channel = parameters[name].reshape(len(parameters[name]), -1)[:, index]
-            return by_channel.to(like.dtype).reshape(-1, *[1] * (like.dim() - 1))
-        case Call(function, arguments):
-            values = [evaluate(argument, parameters, inputs, like) for argument in arguments]
-            return (_FUNCTIONS.get(function) or getattr(torch, function))(*values)
+    if isinstance(expression, Number):
+        return like.new_full((), expression.value)
+    if isinstance(expression, Input):
+        return inputs[expression.index]
+    if isinstance(expression, Entry):
+        parameter = parameters[expression.parameter]
+        by_channel = parameter.reshape(len(parameter), -1)[:, expression.index]
+        return by_channel.to(like.dtype).reshape(-1, *[1] * (like.dim() - 1))
+    values = [evaluate(argument, parameters, inputs, like) for argument in expression.arguments]
+    return (_FUNCTIONS.get(expression.function) or getattr(torch, expression.function))(*values)

@@ -50,25 +50,26 @@ def run_graph(
     values: dict[int, Tensor] = {}
     for index, node in enumerate(graph.nodes):
         operands = [values[operand] for operand in operands_of(node)]
-        match node:
-            case Number() | Entry() | Input():
-                values[index] = evaluate(node, parameters, fields, like)
-            case Table():
-                values[index] = u.new_tensor(node.values).reshape(-1, *[1] * (u.dim() - 3))
-            case Apply():
-                call = Call(node.function, tuple(map(Input, range(len(operands)))))
-                values[index] = evaluate(call, parameters, operands, like)
-            case Shift(_, Across(sources)):
-                values[index] = operands[0].expand_as(u)[:, :, list(sources)]
-            case Shift(_, Along(axis, step)):
-                extent = u.shape[-1 - axis]
-                there = torch.arange(extent, device=u.device) + step
-                there = there % extent if periodic else there.clamp(0, extent - 1)
-                values[index] = operands[0].expand_as(u).index_select(u.dim() - 1 - axis, there)
-            case Inside(_, Along(axis, step)):
-                extent = u.shape[-1 - axis]
-                inside = torch.arange(extent, device=u.device) != (extent - 1 if step > 0 else 0)
-                values[index] = torch.where(inside.reshape(-1, *[1] * axis), operands[0], operands[1])
+        if isinstance(node, Number | Entry | Input):
+            values[index] = evaluate(node, parameters, fields, like)
+        elif isinstance(node, Table):
+            values[index] = u.new_tensor(node.values).reshape(-1, *[1] * (u.dim() - 3))
+        elif isinstance(node, Apply):
+            call = Call(node.function, tuple(map(Input, range(len(operands)))))
+            values[index] = evaluate(call, parameters, operands, like)
+        elif isinstance(node, Shift) and isinstance(node.direction, Across):
+            values[index] = operands[0].expand_as(u)[:, :, list(node.direction.sources)]
+        elif isinstance(node, Shift) and isinstance(node.direction, Along):
+            axis, step = node.direction.axis, node.direction.step
+            extent = u.shape[-1 - axis]
+            there = torch.arange(extent, device=u.device) + step
+            there = there % extent if periodic else there.clamp(0, extent - 1)
+            values[index] = operands[0].expand_as(u).index_select(u.dim() - 1 - axis, there)
+        elif isinstance(node, Inside):
+            axis, step = node.direction.axis, node.direction.step
+            extent = u.shape[-1 - axis]
+            inside = torch.arange(extent, device=u.device) != (extent - 1 if step > 0 else 0)
+            values[index] = torch.where(inside.reshape(-1, *[1] * axis), operands[0], operands[1])
         for operand in set(operands_of(node)) - set(graph.results):
             if last_uses[operand] == index:
                 del values[operand]
