@@ -22,20 +22,32 @@ layer DeepSphere(in_channels, out_channels, nside = 32, graph = hkg(neighbours =
     pool(max, factor = 2)
 }
 
-# A pixel is about 1 / nside radians wide, so these weights are per pixel, and train as in the plane.
-layer Morph(in_channels, out_channels, nside = 32, alpha = 1.3, size = 5) {
+# A pixel is about 1 / nside radians wide, so these parameters are near 1 at any resolution. Kernels that span
+# several pixels, and a diffusion after them, keep the grid's own directions out of the result.
+layer Morph(in_channels, out_channels, nside = 32, alpha = 2, size = 7, semiring = maxplus) {
     space S2(healpix = nside)
-    param smoothing = uniform(0.8, 3)
     param growth = uniform(0.4, 1.5)
     param shrinking = uniform(0.4, 1.5)
+    param smoothing = uniform(0.5, 1.5)
+    metric Gd = isotropic(growth * nside / 2)
+    metric Ge = isotropic(shrinking * nside / 2)
     metric G = isotropic(smoothing * nside)
-    metric Gd = isotropic(growth * nside)
-    metric Ge = isotropic(shrinking * nside)
     window size
 
-    du/dt = diffusion(G) + dilation(Gd, alpha) + erosion(Ge, alpha)
+    du/dt = dilation(Gd, alpha, semiring) + erosion(Ge, alpha, semiring) + diffusion(G)
     mix(out_channels)
     batchnorm()
+}
+
+layer Heat(in_channels, out_channels, nside = 32) {
+    space S2(healpix = nside)
+    param smoothing = uniform(0.4, 1.5)
+    metric G = isotropic(smoothing * nside)
+
+    du/dt = diffusion(G)
+    mix(out_channels)
+    batchnorm()
+    u = max(u, 0)
 }
 
 layer Pool(channels, nside = 32, reduction = max) {

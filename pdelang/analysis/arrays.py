@@ -43,7 +43,7 @@ def as_raw(value: object) -> Raw | None:
         array = np.asarray(value.numpy(force=True) if hasattr(value, "detach") else value)  # type: ignore[attr-defined]
     except (ValueError, TypeError, RuntimeError):
         return None
-    is_long = array.dtype.kind in "iuf" and array.size > _LONGEST_WRITTEN
+    is_long = array.dtype.kind in "biuf" and (array.size > _LONGEST_WRITTEN or isinstance(value, range))
     return (array.shape, array.astype("<f8").tobytes()) if is_long else None
 
 

@@ -16,8 +16,8 @@ from pdelang.geometry.exponentials import exponential, mean_exponential
 from pdelang.geometry.groups import AXES, Generator, Group, Mirror, Symmetry
 from pdelang.geometry.polynomials import normal_form, vanishes
 
-# Positions alone, positions and orientations, the whole group, orientations alone, or nothing.
-Kind: TypeAlias = Literal["R", "M", "principal", "S", "point"]
+# Positions alone, positions and orientations, the whole group, or orientations alone.
+Kind: TypeAlias = Literal["R", "M", "principal", "S"]
 Rates: TypeAlias = dict[sympy.Symbol, sympy.Expr]
 
 # This coordinate is the scale itself, and not its logarithm.
@@ -46,10 +46,10 @@ class Space:
     def __init__(self, group: Group, kind: Kind) -> None:
         self.group, self.kind = group, kind
         # How many coordinates are those of a position.
-        self.positions = n = 0 if kind in ("S", "point") else group.dimensions
+        self.positions = n = 0 if kind == "S" else group.dimensions
         angles = group.dimensions - 1
         self.name = {"R": f"R{n}", "M": f"M{n}", "S": f"S{angles}"}.get(kind, kind)
-        self.fibre = group.linear_generators[: {"M": angles, "S": angles, "principal": None}.get(kind, 0)]
+        self.fibre = group.linear_generators[: {"R": 0, "principal": None}.get(kind, angles)]
         names = [*AXES[:n], *(generator.coordinate for generator in self.fibre)]
         self.coordinates = _symbols(names)
         self.partials = _symbols(f"d_{name}" for name in names)
@@ -71,7 +71,7 @@ class Space:
 
     @property
     def base(self) -> Space:
-        return space_of(self.group, "R" if self.positions else "point")
+        return space_of(self.group, "R")
 
     @functools.cached_property
     def section(self) -> sympy.Matrix:
@@ -103,8 +103,6 @@ class Space:
 
     def change(self, expression: sympy.Expr, symmetry: Symmetry) -> sympy.Expr:
         """The Lie derivative along a generator, or the pullback by a mirror less the expression itself."""
-        if not self.coordinates:
-            return sympy.S.Zero
         if isinstance(symmetry, Mirror):
             change = expression.xreplace(self._reflection(symmetry)) - expression
         else:

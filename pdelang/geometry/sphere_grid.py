@@ -14,6 +14,7 @@ from pdelang import ir
 from pdelang.geometry import laplacians, meshes
 from pdelang.geometry.fibres import Lattice
 from pdelang.geometry.grids import Grid
+from pdelang.geometry.point import point_grid
 from pdelang.geometry.spaces import Space
 from pdelang.geometry.sphere import Sphere
 
@@ -31,6 +32,10 @@ class SphereGrid(Grid):
     @property
     def layout(self) -> ir.Layout:
         return self.sphere.layout
+
+    @property
+    def base(self) -> Grid:
+        return point_grid(self.space.group)
 
     @property
     def unit(self) -> float:
@@ -75,6 +80,12 @@ class SphereSpace(ir.Space):
     def bound(self) -> float:
         """No eigenvalue exceeds this. `chebyshev` is a polynomial of 2 · laplacian / bound − 1."""
         return laplacians.bound(self.sphere)
+
+    @property
+    def nonzeros(self) -> int:
+        """Of the matrix that kernels apply, in which each pole is one row."""
+        graph = laplacians.graph(self.sphere)
+        return len(graph.weights) + len(graph.mass)
 
     @functools.cached_property
     def mass(self) -> Any:

@@ -1,0 +1,35 @@
+"""The sphere's kernels under sanitizers, for narrower vectors, and for a real GPU."""
+
+import os
+import platform
+
+import pytest
+
+from pdelang.codegen.dialect import Dialect
+from pdelang.codegen.render import render_program
+from pdelang.runtime.cuda import compiler
+from tests.emulator import asan_environment, require
+from tests.layers.test_builds import python
+from tests.sphere.cases import build
+from tests.sphere.sweep import TERMS
+
+
+@pytest.mark.parametrize("name", ["cpu", "bindings"])
+def test_no_kernel_leaves_its_buffers(name):
+    flags = {"CXX": "g++", "PDELANG_CPU_FLAGS": "-march=native -O1 -fsanitize=address"}
+    assert "swept" in python("-m", "tests.sphere.sweep", name, environment=asan_environment() | flags)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
+def test_the_narrowest_vectors():
+    environment = {**os.environ, "PDELANG_CPU_FLAGS": "-march=x86-64"}
+    assert "swept" in python("-m", "tests.sphere.sweep", "cpu", environment=environment)
+
+
+def test_cuda_source_compiles_without_spills():
+    REQUIRE
+    program = build(f"chebyshev(3); {TERMS}; pool(min)").program
+    sources = render_program(program, Dialect("cuda", "float32"))
+    assert len(sources) == 5
+    for source in sources.values():
+        assert not any(used.spill_bytes for used in compiler.compile_source(source, "sm_90").resources.values())
