@@ -22,9 +22,15 @@ class _Product(torch.autograd.Function):
     """A step of the recurrence. Torch's own backward pass would transpose the matrix on every call."""
 
     @staticmethod
-    def forward(ctx: Any, matrices: tuple[Tensor, Tensor], current: Tensor, previous: Tensor | None) -> Tensor:
+    def forward(
+        ctx: Any, matrices: tuple[Tensor, Tensor], current: Tensor, previous: Tensor | None
+    ) -> Tensor:
         ctx.transposed, ctx.first = matrices[1], previous is None
-        return matrices[0] @ current if previous is None else torch.addmm(previous, matrices[0], current, beta=-1, alpha=2)
+        return (
+            matrices[0] @ current
+            if previous is None
+            else torch.addmm(previous, matrices[0], current, beta=-1, alpha=2)
+        )
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor | None]:
@@ -33,7 +39,7 @@ class _Product(torch.autograd.Function):
 
 
 class CsrChebyshev(nn.Module):
-    """Takes and gives `[pixel, batch, channel]`, the layout that the product wants, and transposes nothing."""
+    """Works on `[pixel, batch, channel]`, the layout that the product wants, and transposes nothing."""
 
     def __init__(self, layer: pdelang.Layer, device: str) -> None:
         super().__init__()
@@ -74,7 +80,9 @@ def chebyshev_table(device: str, nsides: Sequence[int] = NSIDES, seconds: float 
                 torch.testing.assert_close(layer(u), peer(by_pixel).permute(1, 2, 0), rtol=1e-3, atol=1e-4)
             sides = ((layer, u), (peer, by_pixel))
             alone = [milliseconds(forward(model, x), device, seconds) for model, x in sides]
-            both = [milliseconds(both_ways(model, model.parameters(), x), device, seconds) for model, x in sides]
+            both = [
+                milliseconds(both_ways(model, model.parameters(), x), device, seconds) for model, x in sides
+            ]
             for name, (ours, theirs) in (("forward", alone), ("forward + backward", both)):
                 rows.append([nside, f"`{graph}`", name, ours, theirs, theirs / ours])
     return markdown(["Nside", "Laplacian", "Pass", "pdelang (ms)", "torch CSR (ms)", "Ratio"], rows)

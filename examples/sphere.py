@@ -72,7 +72,7 @@ def wmap(options: argparse.Namespace) -> None:
     sigma = math.radians(10) / math.sqrt(8 * math.log(2))
     smooth = pdelang.builtin("sphere").Smooth(1, nside, sigma**2 / 2, order).to(sky.device)
     for name, field in (("Before", sky), ("After", smooth(sky))):
-        print(f"{name} smoothing, the map is {(field - expected).norm() / expected.norm():.2%} from HEALPix's, in L2.")
+        print(f"{name} smoothing, the L2 error is {(field - expected).norm() / expected.norm():.2%}.")
 
 
 def main() -> None:

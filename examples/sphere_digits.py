@@ -21,7 +21,9 @@ def on_sphere(digits: Digits, *, rotated: bool) -> Digits:
     count, space = len(digits.labels), pdelang.builtin("sphere").Project.lower(1, NSIDE).space
     turns = Rotation.random(count, 0) if rotated else Rotation.identity(count)
     points, fields = digits.images.new_tensor(space.points), []
-    for images, matrices in zip(digits.images.split(256), points.new_tensor(turns.as_matrix()).split(256), strict=True):
+    for images, matrices in zip(
+        digits.images.split(256), points.new_tensor(turns.as_matrix()).split(256), strict=True
+    ):
         turned = points @ matrices
         places = turned[..., :2] / (1 + turned[..., 2:]).clamp(min=1e-6)
         fields.append(nn.functional.grid_sample(images, places[:, None], align_corners=False)[:, :, 0])
@@ -61,7 +63,9 @@ def train(build: Callable[[], nn.Module], digits: Digits, epochs: int, seed: int
     torch.manual_seed(seed)
     network = build().to(digits.images.device)
     optimiser = torch.optim.Adam(network.parameters(), lr=RATE, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs * math.ceil(len(digits.labels) / BATCH))
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(
+        optimiser, epochs * math.ceil(len(digits.labels) / BATCH)
+    )
     for _ in trange(epochs, unit="epoch", leave=False, disable=None):
         # Batch norm needs several digits in a batch.
         for batch in torch.randperm(len(digits.labels)).tensor_split(math.ceil(len(digits.labels) / BATCH)):

@@ -38,13 +38,17 @@ class Measurement(NamedTuple):
 
 
 def space_of(sampling: str, laplacian: str) -> SphereSpace:
-    spec = pdelang.loads(f"group SO(3)\nspace S2({sampling}, laplacian = {laplacian})\nlayer L(c) {{ mix(c) }}")
+    spec = pdelang.loads(
+        f"group SO(3)\nspace S2({sampling}, laplacian = {laplacian})\nlayer L(c) {{ mix(c) }}"
+    )
     space = spec.L.lower(1).space
     assert isinstance(space, SphereSpace)
     return space
 
 
-def measure(sampling: str, degrees: Sequence[int], laplacians: Sequence[str] = LAPLACIANS) -> dict[str, Measurement]:
+def measure(
+    sampling: str, degrees: Sequence[int], laplacians: Sequence[str] = LAPLACIANS
+) -> dict[str, Measurement]:
     """The mean of ‖R L f − L R f‖ / ‖L f‖ over random rotations R and random f of one harmonic degree.
 
     A sum of zonal harmonics turns exactly, so only the part of L f that is no multiple of f is interpolated.
@@ -80,7 +84,9 @@ def plot(studies: Mapping[str, Sequence[Mapping[str, Measurement]]], degree: int
     panels = figure.subplots(1, len(studies), sharey=True, squeeze=False)[0]
     for axes, (title, resolutions) in zip(panels, studies.items(), strict=True):
         for name in resolutions[0]:
-            costs, errors = zip(*((one[name].products, one[name].errors[0]) for one in resolutions), strict=True)
+            costs, errors = zip(
+                *((one[name].products, one[name].errors[0]) for one in resolutions), strict=True
+            )
             axes.loglog(costs, errors, "o-", label=name)
         axes.set(title=title, xlabel="multiplications in one use of the Laplacian")
         axes.grid(alpha=0.3)

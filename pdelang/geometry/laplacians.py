@@ -121,7 +121,7 @@ def _cotangents(sphere: Sphere) -> Arrays:
         closed = _by_edge(corners, np.ones_like(halves), count).sign().sum(axis=1) == np.bincount(
             corners.ravel(), minlength=count
         )
-        mass = np.where(closed & (voronoi > 0), voronoi, mass)
+        mass = np.where(closed & (voronoi > 0), voronoi, np.maximum(voronoi, mass / 8))
     return _arrays(weights, np.where(mass > 0, mass, area.mean() * 2 if len(area) else 1))
 
 

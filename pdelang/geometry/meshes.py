@@ -21,7 +21,7 @@ Arrays: TypeAlias = dict[str, NDArray[Any]]
 # Of a table over all vertices.
 MAX_ENTRIES = 1 << 28
 # Raise this when a stored table changes its meaning.
-_FORMAT = "1"
+_FORMAT = "2"
 # Smaller tables are built faster than a file is checked.
 _SMALLEST_STORED = 20_000
 _ROWS_AT_ONCE = 1 << 14
@@ -69,7 +69,6 @@ def triangle_areas(points: Reals, corners: NDArray[np.int32]) -> Reals:
     return np.asarray(np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2)
 
 
-@functools.lru_cache(maxsize=4)
 def window(sphere: Sphere, radius: float) -> Arrays:
     """The great-circle `angles` of at most `radius` between vertices, with their `starts` and `columns`."""
 
@@ -78,7 +77,10 @@ def window(sphere: Sphere, radius: float) -> Arrays:
         if not table.nnz:
             raise InputError(f"The window holds only its centre on {sphere}. Use a larger `window`.")
         starts, columns = (array.astype(np.int32, copy=False) for array in (table.indptr, table.indices))
-        return {"starts": starts, "columns": columns, "angles": 2 * np.arcsin(np.minimum(table.data / 2, 1))}
+        angles = np.minimum(table.data, 2, out=table.data)
+        angles /= 2
+        np.multiply(np.arcsin(angles, out=angles), 2, out=angles)
+        return {"starts": starts, "columns": columns, "angles": angles}
 
     return stored(f"window {radius!r}", sphere, build)
 
@@ -163,8 +165,17 @@ def _healpix_triangles(sphere: Sphere) -> NDArray[np.int32]:
         with np.errstate(invalid="ignore"):
             around = healpix(sphere.nside, sphere.nested).neighbours(sphere.indices)
         points = np.concatenate([points, _centres(sphere, np.setdiff1d(around[around >= 0], sphere.indices))])
-    corners: NDArray[np.int32] = ConvexHull(points).simplices
-    return corners[(corners < sphere.pixels).all(axis=1)]
+    hull = ConvexHull(points)
+    corners: NDArray[np.int32] = hull.simplices
+    if not sphere.subset:
+        return corners
+    closing = np.asarray((corners >= sphere.pixels).any(axis=1))
+    planes = hull.equations[closing]
+    # Either diagonal could have split a flat face, so its halves go together.
+    for beside in hull.neighbors[closing].T:
+        flat = np.abs(hull.equations[beside] - planes) < 1e-10
+        closing[beside[flat.all(axis=1)]] = True
+    return corners[~closing]
 
 
 def _given_triangles(sphere: Sphere) -> NDArray[np.int32]:

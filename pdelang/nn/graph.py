@@ -25,8 +25,8 @@ class Tables(nn.Module):
     def __init__(self, *arrays: NDArray[Any], precise: bool = False) -> None:
         super().__init__()
         self._precise = precise
-        # Not buffers: the source from which those are made, in int32 or float64.
-        self._sources = [torch.tensor(array, device="cpu") for array in arrays]
+        # Not buffers: the source from which those are made, in int32 or float64. Layers share its memory.
+        self._sources = [torch.from_numpy(array) for array in arrays]
         self._fill(torch.empty(0))
 
     def like(self, u: Tensor) -> list[Tensor]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from pdelang.expression import entries
@@ -61,13 +64,8 @@ class Morphology(nn.Module):
         self.term, self.kernel = term, term.kernel
         self.description = describe(self.kernel)
         self.radius = min(term.window / 2 * laplacians.spacing(sphere), math.pi)
-        table = meshes.window(sphere.samples, self.radius)
-        shares = table["angles"] / self.radius
-        if self.kernel.cost == "product":
-            shares = np.maximum(shares**term.beta, np.finfo(np.float32).tiny)
-        elif self.kernel.cost == "steep":
-            shares = term.beta * np.log(shares)
-        self.tables = Tables(table["starts"], table["columns"], shares)
+        power = 1 if self.kernel.cost == "flat" else term.beta
+        self.tables = Tables(*_window(sphere.samples, self.radius, power, self.kernel.cost == "steep"))
         if term.mu is not None:
             # Adding this to the field weighs each tap by its area.
             areas = laplacians.areas(sphere)
@@ -92,3 +90,16 @@ class Morphology(nn.Module):
 
     def _run(self, u: Tensor, scale: Tensor) -> Tensor:
         return dispatch.run(self.kernel, self.description, [u, scale, *self.tables.like(u)])
+
+
+@functools.lru_cache(maxsize=8)
+def _window(sphere: Sphere, radius: float, power: float, logarithmic: bool) -> tuple[NDArray[Any], ...]:
+    """A table of (distance / radius)^power, or of its logarithm."""
+    table = meshes.window(sphere, radius)
+    shares = table["angles"]
+    shares /= radius
+    if logarithmic:
+        np.multiply(np.log(shares, out=shares), power, out=shares)
+    else:
+        np.maximum(np.power(shares, power, out=shares), np.finfo(np.float32).tiny, out=shares)
+    return table["starts"], table["columns"], shares

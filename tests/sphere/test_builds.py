@@ -27,9 +27,11 @@ def test_the_narrowest_vectors():
 
 
 def test_cuda_source_compiles_without_spills():
-    REQUIRE
+    require(compiler.describe(), "there is no CUDA compiler")
     program = build(f"chebyshev(3); {TERMS}; pool(min)").program
     sources = render_program(program, Dialect("cuda", "float32"))
     assert len(sources) == 5
     for source in sources.values():
-        assert not any(used.spill_bytes for used in compiler.compile_source(source, "sm_90").resources.values())
+        assert not any(
+            used.spill_bytes for used in compiler.compile_source(source, "sm_90").resources.values()
+        )

@@ -83,7 +83,9 @@ def test_the_sphere_and_its_group_go_together(group, space):
 
 def test_a_wrong_pixel_count_is_refused():
     layer = build("mix(3); chebyshev(2)")
-    with pytest.raises(pdelang.InputError, match="the 192 pixels of HEALPix at Nside 4 in nested order, got 48"):
+    with pytest.raises(
+        pdelang.InputError, match="the 192 pixels of HEALPix at Nside 4 in nested order, got 48"
+    ):
         layer(torch.zeros(1, 3, 48))
     layer.mix.register_forward_hook(lambda module, inputs, out: out[..., :48])
     with pytest.raises(pdelang.InputError, match=r"expected \[batch, channels, 192\]"):

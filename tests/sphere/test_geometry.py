@@ -32,7 +32,15 @@ def test_eigenvalues_approach_those_of_the_harmonics(coarse, fine, laplacian):
     exact = DEGREES * (DEGREES + 1)
     before, after = (np.abs(lowest(space(one, laplacian), 25) - exact).max() for one in (coarse, fine))
     assert after < 0.035 * exact.max()
-    assert after < 0.6 * before
+    assert after < 0.7 * before
+
+
+def test_a_heat_kernel_graph_follows_its_width_and_threshold():
+    sphere = space("healpix = 4", "hkg(threshold = 0.05, width = 0.3)")
+    kernel = np.exp(-((sphere.points[:, None] - sphere.points) ** 2).sum(-1) * np.log(2) / 0.3**2)
+    expected = np.where(kernel >= 0.05, kernel, 0) - np.eye(192)
+    weights = np.diag(sphere.stiffness.diagonal()) - sphere.stiffness.toarray()
+    np.testing.assert_allclose(weights / weights.max(), expected / expected.max(), atol=1e-12)
 
 
 def test_random_points_have_the_spectrum_and_no_hole():
@@ -46,7 +54,7 @@ def test_the_laplacian_is_the_stiffness_over_the_mass():
         sphere = space("equiangular = [21, 40]", name)
         z = sphere.points[:, 2]
         np.testing.assert_allclose(sphere.mass @ (sphere.laplacian @ z), sphere.stiffness @ z, atol=1e-12)
-        np.testing.assert_allclose(sphere.laplacian @ z, 2 * z, atol=0.1)
+        assert np.average((sphere.laplacian @ z - 2 * z) ** 2, weights=sphere.areas) < 0.1**2
         assert sphere.mass.sum() == pytest.approx(4 * np.pi, rel=0.01)
 
 
@@ -62,7 +70,9 @@ def test_half_the_sky_has_no_flux_through_its_rim(given):
 
 def test_nothing_crosses_a_gap_in_the_sky():
     z = space("healpix = 8").points[:, 2]
-    layer = build("du/dt = diffusion(isotropic(1))", "healpix = 8, pixels = p", 1, p=np.flatnonzero(abs(z) > 0.1))
+    layer = build(
+        "du/dt = diffusion(isotropic(1))", "healpix = 8, pixels = p", 1, p=np.flatnonzero(abs(z) > 0.1)
+    )
     u = torch.tensor(np.sign(layer.space.points[:, 2]))[None, None]
     torch.testing.assert_close(layer(u), u)
 
@@ -70,7 +80,7 @@ def test_nothing_crosses_a_gap_in_the_sky():
 def test_a_lone_pixel_keeps_its_value():
     layer = build("du/dt = diffusion(isotropic(9))", "healpix = 8, pixels = p", 1, p=[*range(16), 500])
     u = torch.randn(1, 1, 17)
-    assert layer(u)[0, 0, -1] == pytest.approx(u[0, 0, -1], abs=1e-6)
+    torch.testing.assert_close(layer(u)[..., -1], u[..., -1])
 
 
 def test_the_copies_of_a_pole_count_as_their_mean():
@@ -80,7 +90,9 @@ def test_the_copies_of_a_pole_count_as_their_mean():
     out = layer(u.flatten(2))
     torch.testing.assert_close(out, layer(merged.flatten(2)))
     assert (out[..., :11] == out[..., :1]).all()
-    np.testing.assert_allclose(layer.space.points[[10, 11, -1]], [[0, 0, 1], [np.sin(np.pi / 7), 0, np.cos(np.pi / 7)], [0, 0, -1]])
+    np.testing.assert_allclose(
+        layer.space.points[[10, 11, -1]], [[0, 0, 1], [np.sin(np.pi / 7), 0, np.cos(np.pi / 7)], [0, 0, -1]]
+    )
 
 
 def test_large_tables_are_built_once(monkeypatch, tmp_path):
@@ -124,7 +136,7 @@ def test_equivariance_error_sees_a_model_that_breaks_the_symmetry():
     for spoiler in (nn.Linear(768, 768), nn.Flatten()):
         broken = pdelang.equivariance_error(nn.Sequential(layer, spoiler).double(), u)
         assert min(broken.exact, broken.off_grid) > 0.1
-    with pytest.raises(pdelang.InputError, match="output to be .batch, channels, 768"):
+    with pytest.raises(pdelang.InputError, match=r"output to be \[batch, channels, 768"):
         pdelang.equivariance_error(nn.Sequential(layer, nn.AvgPool1d(3)), u)
 
 

@@ -160,11 +160,13 @@ def test_the_centre_takes_the_gradient_of_a_tie(backend):
     assert torch.equal(backend.run(layer, u, grad)[1], grad)
 
 
-@pytest.mark.parametrize(("sampling", "laplacian"), [("partial", "hkg(threshold = 0.01)"), ("nested", "fem")])
+@pytest.mark.parametrize(
+    ("sampling", "laplacian"), [("partial", "hkg(threshold = 0.01)"), ("healpix = 1", "fem")]
+)
 def test_diffusion_kernels(kernels, interpreter, sampling, laplacian):
     layer = build("metric G = isotropic; du/dt = diffusion(G)", sampling, laplacian=laplacian).double()
     layer.G.data[0] *= 30
-    assert_matches_the_interpreter(kernels, interpreter, layer, field(layer, 3 if laplacian != "fem" else 1))
+    assert_matches_the_interpreter(kernels, interpreter, layer, field(layer, 7))
 
 
 def test_the_metric_has_the_gradient_of_finite_differences():
