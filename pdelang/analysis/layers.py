@@ -90,9 +90,8 @@ def check_layer(template: Template, given: Mapping[str, syntax.Expression]) -> c
                 binding = declarations.declare_param(statement, scope)
             case _:
                 if start is None:
-                    grid = (
-                        settings.grid(statement).base if _starts_on_base(layer) else settings.grid(statement)
-                    )
+                    grid = settings.grid(statement)
+                    grid = grid.base if _starts_on_base(layer) and not grid.layout.pixels else grid
                     start = grid, Flow(Field(channels, grid.layout))
                 if isinstance(statement, syntax.Assignment) and statement.declares:
                     binding = Variable(statement.name, sympy.Symbol(statement.name.text, real=True))

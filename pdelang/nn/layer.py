@@ -118,7 +118,7 @@ class Layer(nn.Module):
                 checked_parameter(name, getattr(self, name), shape, inputs[0]) for name, shape in parameters
             ]
             if isinstance(step.primitive, ir.Evolve | ir.Flow | ir.Pointwise | ir.Project):
-                run = dispatch.run if self.program.layout.dimensions else pointwise_on_rows
+                run = pointwise_on_rows if inputs[0].dim() == 2 else dispatch.run
                 fields[step.output] = run(step.primitive, description, inputs)
                 continue
             child, result = getattr(self, step.name), None
