@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from scipy import sparse
-from timing import both_ways, forward, markdown, milliseconds
+from timing import both_ways, forward, markdown, milliseconds, peak_megabytes
 from torch import Tensor, nn
 
 import pdelang
@@ -69,7 +69,7 @@ def _csr(matrix: sparse.csr_array, device: str) -> Tensor:
 
 
 def chebyshev_table(device: str, nsides: Sequence[int] = NSIDES, seconds: float = 1.0) -> str:
-    """Times in milliseconds, as Markdown. Both sides are checked to give the same result first."""
+    """Times and peak memory, as Markdown. Both sides are checked to give the same result first."""
     rows = []
     for nside in nsides:
         for graph in GRAPHS:
@@ -79,10 +79,13 @@ def chebyshev_table(device: str, nsides: Sequence[int] = NSIDES, seconds: float 
             with torch.no_grad():
                 torch.testing.assert_close(layer(u), peer(by_pixel).permute(1, 2, 0), rtol=1e-3, atol=1e-4)
             sides = ((layer, u), (peer, by_pixel))
-            alone = [milliseconds(forward(model, x), device, seconds) for model, x in sides]
-            both = [
-                milliseconds(both_ways(model, model.parameters(), x), device, seconds) for model, x in sides
-            ]
-            for name, (ours, theirs) in (("forward", alone), ("forward + backward", both)):
-                rows.append([nside, f"`{graph}`", name, ours, theirs, theirs / ours])
-    return markdown(["Nside", "Laplacian", "Pass", "pdelang (ms)", "torch CSR (ms)", "Ratio"], rows)
+            passes = {
+                "forward": [forward(model, x) for model, x in sides],
+                "forward + backward": [both_ways(model, model.parameters(), x) for model, x in sides],
+            }
+            for name, works in passes.items():
+                ours, theirs = (milliseconds(work, device, seconds) for work in works)
+                peaks = [peak_megabytes(work, device) for work in works]
+                rows.append([nside, f"`{graph}`", name, ours, theirs, theirs / ours, *peaks])
+    figures = ["pdelang (ms)", "torch CSR (ms)", "Ratio", "pdelang (MB)", "torch CSR (MB)"]
+    return markdown(["Nside", "Laplacian", "Pass", *figures], rows)
