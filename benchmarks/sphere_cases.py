@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -79,7 +79,7 @@ def chebyshev_table(device: str, nsides: Sequence[int] = NSIDES, seconds: float 
             with torch.no_grad():
                 torch.testing.assert_close(layer(u), peer(by_pixel).permute(1, 2, 0), rtol=1e-3, atol=1e-4)
             sides = ((layer, u), (peer, by_pixel))
-            passes = {
+            passes: dict[str, list[Callable[[], object]]] = {
                 "forward": [forward(model, x) for model, x in sides],
                 "forward + backward": [both_ways(model, model.parameters(), x) for model, x in sides],
             }
