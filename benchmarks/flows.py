@@ -14,7 +14,7 @@ import pdelang
 
 SHAPE = (1, 1, 8, 256, 256)
 EPS, STIFFNESS, DT = 0.001, 10, 0.0001
-STEP_HEADER = ["per step", "pdelang ms", "torch.compile ms", "ratio", "eager ms", "ratio"]
+STEP_HEADER = ["Input", "Pass", "pdelang (ms a step)", "`torch.compile` (ms)", "Ratio", "Eager (ms)", "Ratio"]
 MEMORY_HEADER = ["steps", "inference, in fields", "training, in fields"]
 
 
@@ -67,7 +67,7 @@ def step_rows(
         ("forward and backward", [both_ways(model, [], u) for model in models]),
     ):
         ours, compiled, eager = (milliseconds(work, device, seconds) / steps for work in works)
-        yield [name, ours, compiled, compiled / ours, eager, eager / ours]
+        yield [f"`{list(shape)}`", name, ours, compiled, compiled / ours, eager, eager / ours]
 
 
 def memory_rows(device: str, shape: tuple[int, ...] = SHAPE) -> Iterator[list[object]]:

@@ -18,16 +18,23 @@ from subprocess import PIPE
 from typing import TextIO
 
 import families
+import flows
+import semiring_layers
+import sphere_cases
 import torch
 from timing import markdown
 
 ROOT = Path(__file__).resolve().parents[1]
-PARTS = ("tests", "sanitizers", "families", "layers")
+PARTS = ("tests", "sanitizers", "families", "layers", "products", "sphere", "flow")
+SWEPT, SANITIZER = ("layers", "semirings", "flows", "sphere"), "compute-sanitizer"
 HEADERS = {
     "layers": ["Work", "Pass", "Time (ms)", "Launches"],
     "kernels": ["Work", "Kernel", "Launches", "Time (µs)"],
     "tiles": ["Tile", "dilation (ms)", "with winners", "unpruned", "diffusion"],
     "family": families.HEADER,
+    "products": semiring_layers.PRODUCT_HEADER,
+    "sphere": sphere_cases.HEADER,
+    "flow": flows.STEP_HEADER,
 }
 # Seconds for the checks, and again for compiling.
 LIMIT = 220
@@ -97,14 +104,15 @@ class Runner:
             )
             commands["tests"] = [*pytest, "-m", "cuda", *chosen]
         if "sanitizers" in parts and self.dry:
-            commands["AddressSanitizer"] = [*pytest, "-k", "test_no_kernel_leaves_its_buffers and cuda"]
+            commands["AddressSanitizer"] = [*pytest, "-k", "test_no_kernel_leaves_its_buffers and bindings"]
         elif "sanitizers" in parts:
-            sweep = ["--error-exitcode", "1", sys.executable, "-m", "tests.layers.sweep"]
-            # cuda.bindings probes the driver for functions that it may lack, which is no fault.
-            commands["memcheck"] = ["compute-sanitizer", "--report-api-errors", "no", *sweep, "pycuda"]
-            commands["racecheck"] = ["compute-sanitizer", "--tool", "racecheck", *sweep, "bindings"]
+            for family in SWEPT:
+                sweep = ["--error-exitcode", "1", sys.executable, "-m", f"tests.{family}.sweep"]
+                # cuda.bindings probes the driver for functions that it may lack, which is no fault.
+                commands[f"memcheck, {family}"] = [SANITIZER, "--report-api-errors", "no", *sweep, "pycuda"]
+                commands[f"racecheck, {family}"] = [SANITIZER, "--tool", "racecheck", *sweep, "bindings"]
         # Without torch's pool, memcheck sees where each tensor ends.
-        variables = {"memcheck": {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}}
+        variables = {f"memcheck, {family}": {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} for family in SWEPT}
         jobs = {
             name: Job(name, command, self.log, LIMIT, **variables.get(name, {}))
             for name, command in commands.items()
@@ -163,7 +171,7 @@ def main() -> int:
         parser.error("torch finds no GPU. --dry-run needs none.")
     options.out.mkdir(parents=True, exist_ok=True)
     peer = options.peer or ("eager" if options.dry_run else "compiled")
-    cases = [[part] for part in ("layers", "kernels") if part in options.parts]
+    cases = [[part] for part in ("layers", "kernels", "products", "sphere", "flow") if part in options.parts]
     cases += [["tiles", *options.tiles]] if options.tiles else []
     if "families" in options.parts:
         cases += [["family", *case, peer] for case in itertools.product(options.families, families.PASSES)]

@@ -5,10 +5,15 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import families
+import flows
 import networks
+import semiring_layers
+import sphere_cases
 import torch
 from timing import both_ways, forward, milliseconds
 from torch.profiler import ProfilerActivity, profile
@@ -62,6 +67,29 @@ class Cases:
         for job, shape in [("CDE layer", LARGE), ("CDE layer", SMALL), ("six-layer network", IMAGE)]:
             for name, work in self._passes(job, shape):
                 yield from ([f"{job}, `{list(shape)}`, {name}", *row] for row in self._kernels(work)[:18])
+
+    def products(self) -> Rows:
+        shapes = semiring_layers.GPU_SHAPES if self.device == "cuda" else [(32, 8, 16)]
+        return self._rehearsed(partial(semiring_layers.products, self.device, shapes))
+
+    def sphere(self) -> Rows:
+        nsides = sphere_cases.NSIDES if self.device == "cuda" else [2]
+        return self._rehearsed(partial(sphere_cases.chebyshev_rows, self.device, nsides))
+
+    def flow(self) -> Rows:
+        shapes = [flows.SHAPE, (4, 1, 8, 1024, 1024)] if self.device == "cuda" else [(1, 1, 8, 16, 16)]
+        return self._rehearsed(
+            lambda seconds: [
+                row for shape in shapes for row in flows.step_rows(self.device, shape, 4, seconds)
+            ]
+        )
+
+    def _rehearsed(self, rows: Callable[[float], list[list[object]]]) -> Rows:
+        """A first, brief run compiles everything. Other processes may be using the device's memory."""
+        with suppress(torch.OutOfMemoryError):
+            rows(1e-3)
+        wait_for_turn()
+        yield from rows(self.seconds)
 
     def tiles(self, *shapes: str) -> Rows:
         u = self._input(LARGE)

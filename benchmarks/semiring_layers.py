@@ -24,6 +24,8 @@ FIELDS = {
     "R3": ("T(3)", (2, 16, 32, 32, 32)),
     "M2": ("SE(2)", (2, 16, 8, 64, 64)),
 }
+PRODUCT_HEADER = ["Rows × in × out", "", "Forward, ms", "With backward, ms", "Time ÷ matmul's"]
+PRODUCT_HEADER += ["Speed-up on tropical-gemm", "Peak MiB"]
 Model = Callable[[Tensor], Tensor]
 
 
@@ -33,8 +35,8 @@ def timings(model: Model, parameters: Sequence[Tensor], u: Tensor, seconds: floa
     return timed(forward(model, u)), timed(both_ways(model, parameters, u))
 
 
-def products(device: str, shapes: Sequence[tuple[int, int, int]], seconds: float = 1.0) -> str:
-    """A table of `mix` on `point`. tropical-gemm allocates outside torch, so its memory is not shown."""
+def products(device: str, shapes: Sequence[tuple[int, int, int]], seconds: float = 1.0) -> list[list[object]]:
+    """The rows for `mix` on `point`. tropical-gemm allocates outside torch, so its memory is not shown."""
 
     def rows(count: int, inputs: int, outputs: int) -> Iterator[list[object]]:
         u = torch.randn(count, inputs, device=device)
@@ -65,9 +67,7 @@ def products(device: str, shapes: Sequence[tuple[int, int, int]], seconds: float
                 memory.get(name, ""),
             ]
 
-    header = ["Rows × in × out", "", "Forward, ms", "With backward, ms", "Time ÷ matmul's"]
-    header += ["Speed-up on tropical-gemm", "Peak MiB"]
-    return markdown(header, (row for shape in shapes for row in rows(*shape)))
+    return [row for shape in shapes for row in rows(*shape)]
 
 
 def convolutions(device: str, shrink: int = 1, seconds: float = 1.0, compiled: bool = True) -> str:
@@ -119,7 +119,7 @@ def main() -> None:
         (0.01, ((32, 8, 16),)) if options.tiny else (1.0, GPU_SHAPES if options.device == "cuda" else SHAPES)
     )
     if options.only != "convolve":
-        print(products(options.device, shapes, seconds), end="\n\n")
+        print(markdown(PRODUCT_HEADER, products(options.device, shapes, seconds)), end="\n\n")
     if options.only != "mix":
         print(convolutions(options.device, 8 if options.tiny else 1, seconds, not options.tiny))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from scipy import sparse
-from timing import both_ways, forward, markdown, milliseconds, peak_megabytes
+from timing import both_ways, forward, milliseconds, peak_megabytes
 from torch import Tensor, nn
 
 import pdelang
@@ -16,6 +16,16 @@ from pdelang.geometry.sphere_grid import SphereSpace
 
 GRAPHS = ("cotan", "hkg(neighbours = 20)")
 NSIDES, BATCH, CHANNELS, DEGREE = (32, 128), 8, 32, 3
+HEADER = [
+    "Nside",
+    "Laplacian",
+    "Pass",
+    "pdelang (ms)",
+    "torch CSR (ms)",
+    "Ratio",
+    "pdelang (MB)",
+    "torch CSR (MB)",
+]
 
 
 class _Product(torch.autograd.Function):
@@ -68,8 +78,8 @@ def _csr(matrix: sparse.csr_array, device: str) -> Tensor:
     return csr.to(device)
 
 
-def chebyshev_table(device: str, nsides: Sequence[int] = NSIDES, seconds: float = 1.0) -> str:
-    """Times and peak memory, as Markdown. Both sides are checked to give the same result first."""
+def chebyshev_rows(device: str, nsides: Sequence[int] = NSIDES, seconds: float = 1.0) -> list[list[object]]:
+    """Times and peak memory. Both sides are checked to give the same result first."""
     rows = []
     for nside in nsides:
         for graph in GRAPHS:
@@ -87,5 +97,4 @@ def chebyshev_table(device: str, nsides: Sequence[int] = NSIDES, seconds: float 
                 ours, theirs = (milliseconds(work, device, seconds) for work in works)
                 peaks = [peak_megabytes(work, device) for work in works]
                 rows.append([nside, f"`{graph}`", name, ours, theirs, theirs / ours, *peaks])
-    figures = ["pdelang (ms)", "torch CSR (ms)", "Ratio", "pdelang (MB)", "torch CSR (MB)"]
-    return markdown(["Nside", "Laplacian", "Pass", *figures], rows)
+    return rows

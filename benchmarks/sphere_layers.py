@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 
-from sphere_cases import GRAPHS, NSIDES, chebyshev_table
+from sphere_cases import GRAPHS, HEADER, NSIDES, chebyshev_rows
 from timing import markdown
 
 # The imports come before the clock starts, and their memory is part of the peak.
@@ -47,7 +47,9 @@ def main() -> None:
     options = parser.parse_args()
     # A child's peak starts at its parent's, so the children go first.
     set_up = set_up_table(options.set_up)
-    print(chebyshev_table(options.device, options.nsides, options.seconds), set_up, sep="\n\n")
+    print(
+        markdown(HEADER, chebyshev_rows(options.device, options.nsides, options.seconds)), set_up, sep="\n\n"
+    )
 
 
 if __name__ == "__main__":

@@ -27,9 +27,7 @@ _SPHERICAL = values.Quantity(
 
 
 def read_group(scope: Scope, node: syntax.Expression, example: str, usual_dimension: int) -> groups.Group:
-    chosen, inner = values.choice(
-        scope, node, "group", vocabulary.GROUPS, example, vocabulary.UNSUPPORTED_GROUPS
-    )
+    chosen, inner = values.choice(scope, node, "group", vocabulary.GROUPS, example)
     if vocabulary.head(chosen) == "affine":
         return _read_affine(inner, values.arguments(chosen, ["generators"])["generators"])
     given = values.arguments(chosen, ["n"])

@@ -147,9 +147,7 @@ def read_space(scope: Scope, node: syntax.Expression, group: Group | None) -> Sp
     if group and group.name != "SE(2)":
         lifted = group.family in ("ST", "SIM", "affine") and not group.clash
         example = "principal" if lifted else f"R{group.dimensions}" if group.translates else "S2(32)"
-    chosen, inner = values.choice(
-        scope, node, "space", vocabulary.SPACES, example, vocabulary.UNSUPPORTED_SPACES
-    )
+    chosen, inner = values.choice(scope, node, "space", vocabulary.SPACES, example)
     name = vocabulary.head(chosen)
     if name == "S2":
         return SpaceChoice(node, name, sphere=read_sphere(inner, chosen))

@@ -148,9 +148,7 @@ class Flow:
         if kind in (*vocabulary.TERMS, *vocabulary.FLOWS) or isinstance(scope.names.get(kind), Defined):
             raise SpecError(f"`{kind}` is a term, not a step", node.span, (f"write `du/dt = {node.text}`",))
         if kind not in vocabulary.STEPS:
-            raise vocabulary.unknown_word(
-                "step", kind, node.function, vocabulary.STEPS, vocabulary.UNSUPPORTED_STEPS
-            )
+            raise vocabulary.unknown_word("step", kind, node.function, vocabulary.STEPS)
         if kind not in vocabulary.POINT_STEPS:
             self._check_extended(node, f"`{kind}`")
         self._append(

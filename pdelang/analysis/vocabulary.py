@@ -1,4 +1,4 @@
-"""The words of the language, and the refusal of one that is unknown or not supported."""
+"""The words of the language, and the refusal of one that is unknown or out of place."""
 
 from __future__ import annotations
 
@@ -24,11 +24,6 @@ METRIC_FAMILIES = ("isotropic", "diagonal", "full")
 SEMIRINGS = ("linear", "maxplus", "minplus", "log")
 TRUTHS = ("true", "false")
 
-# Words that parse and have a meaning, but no implementation.
-UNSUPPORTED_STEPS = ()
-UNSUPPORTED_GROUPS = ()
-UNSUPPORTED_SPACES = ()
-
 RESERVED = ("u", "pi", "inf", "none", *TRUTHS)
 
 # A declaration becomes an attribute of the layer. Checking a spec never imports torch, hence the copy.
@@ -52,7 +47,7 @@ def unknown_word(
 ) -> SpecError:
     options = f"supported here: {listing(known)}"
     if word in unsupported:
-        return SpecError(f"the {kind} `{word}` is not supported", place.span, (options,))
+        return SpecError(f"the {kind} `{word}` is not supported here", place.span, (options,))
     return SpecError(f"unknown {kind} `{word}`", place.span, (*suggestion(word, known), options))
 
 

@@ -23,16 +23,11 @@ def python(*arguments, environment):
     return done.stdout
 
 
-@pytest.mark.parametrize("target", ["cpu", "cuda"])
-def test_no_kernel_leaves_its_buffers(target):
-    environment = {
-        **asan_environment(),
-        "CXX": "g++",
-        "PDELANG_CPU_FLAGS": "-march=native -O1 -fsanitize=address",
-    }
-    assert "swept" in python(
-        "-m", "tests.layers.sweep", "cpu" if target == "cpu" else "bindings", environment=environment
-    )
+@pytest.mark.parametrize("target", ["cpu", "bindings"])
+@pytest.mark.parametrize("family", ["layers", "semirings", "flows", "sphere"])
+def test_no_kernel_leaves_its_buffers(family, target):
+    flags = {"CXX": "g++", "PDELANG_CPU_FLAGS": "-march=native -O1 -fsanitize=address"}
+    assert "swept" in python("-m", f"tests.{family}.sweep", target, environment=asan_environment() | flags)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")

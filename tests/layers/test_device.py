@@ -11,9 +11,10 @@ import torch
 from torch.testing import assert_close
 
 import pdelang
-from tests.conftest import backend_named
+from tests.conftest import backend_named, deterministic
 from tests.emulator import LOADERS
 from tests.layers.cases import layer_of
+from tests.native import table
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 
@@ -80,6 +81,23 @@ def test_backward_runs_on_autograds_thread_and_nothing_waits_for_the_device(load
     assert not asleep.query()
     assert threads and threading.get_ident() not in threads
     assert_matches_the_cpu(found, layer, u, grad)
+
+
+@pytest.mark.parametrize("name", table.SHAPES)
+def test_every_kind_of_layer_can_be_captured_and_repeats_exactly(loader, name):
+    """Capture fails on any launch that waits for the host, or that goes to another stream."""
+    layer, u = table.layer_named(name), table.field_for(name)
+    with deterministic():
+        with torch.cuda.stream(warming := torch.cuda.Stream()):
+            table.results(layer, u)
+        warming.synchronize()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            found = table.results(layer, u)
+        u.normal_()
+        graph.replay()
+        assert_close(found, table.results(layer, u), rtol=0, atol=0)
+    with pdelang.backend("reference"):
+        table.assert_alike(found, table.results(layer, u))
 
 
 def test_the_steps_that_torch_runs_and_the_measurement():

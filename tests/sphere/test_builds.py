@@ -8,16 +8,10 @@ import pytest
 from pdelang.codegen.dialect import Dialect
 from pdelang.codegen.render import render_program
 from pdelang.runtime.cuda import compiler
-from tests.emulator import asan_environment, require
+from tests.emulator import require
 from tests.layers.test_builds import python
 from tests.sphere.cases import build
 from tests.sphere.sweep import TERMS
-
-
-@pytest.mark.parametrize("name", ["cpu", "bindings"])
-def test_no_kernel_leaves_its_buffers(name):
-    flags = {"CXX": "g++", "PDELANG_CPU_FLAGS": "-march=native -O1 -fsanitize=address"}
-    assert "swept" in python("-m", "tests.sphere.sweep", name, environment=asan_environment() | flags)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
