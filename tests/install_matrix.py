@@ -14,6 +14,8 @@ import tempfile
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+# Older pips refuse an extra on a local git URL.
+DEMO_NEEDS = ("pillow", "tqdm")
 VERSIONS = "import platform, torch; print(platform.python_version(), torch.__version__)"
 PACKAGES = "import pathlib, torch; print(pathlib.Path(torch.__file__).parents[1])"
 LEXER = "import pygments.lexers as all; assert all.get_lexer_for_filename('a.pde').name == 'pdelang'"
@@ -33,7 +35,7 @@ def installed(python, source, folder):
     (site,) = folder.glob("venv/lib/python*/site-packages")
     (site / "torch.pth").write_text(run(folder, python, "-c", PACKAGES))
     own = folder / "venv/bin/python"
-    run(folder, own, "-m", "pip", "install", "--no-compile", f"pdelang[examples] @ {source}")
+    run(folder, own, "-m", "pip", "install", "--no-compile", source, *DEMO_NEEDS)
     return own
 
 
