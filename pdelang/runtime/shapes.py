@@ -30,6 +30,7 @@ from pdelang.runtime.graph_shapes import check_graph_shapes
 def check_shapes(primitive: Generated, inputs: Sequence[Tensor]) -> None:
     """`inputs` are the primitive's fields and then its parameters."""
     u = inputs[0]
+    # Not a match statement, which torch 2.10 cannot compile.
     if isinstance(primitive, Product | Correlation):
         _check_weighted(primitive, inputs)
     elif u.dim() < 3 and isinstance(primitive, Evolve | Flow | Pointwise | Project | Mix):

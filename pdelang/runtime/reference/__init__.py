@@ -1,4 +1,7 @@
-"""The IR in plain torch: slow, on any device, and differentiated by autograd."""
+"""The IR in plain torch: slow, on any device, and differentiated by autograd.
+
+torch.compile traces this package, and torch 2.10 cannot trace a match statement on classes. Hence isinstance.
+"""
 
 from __future__ import annotations
 
