@@ -81,18 +81,20 @@ class CpuModule:
         if kernel not in self._kernels:
             function = self._library[kernel]
             kinds = [ctypes.c_double if isinstance(one, float) else ctypes.c_int64 for one in arguments]
-            function.argtypes, function.restype = [*[ctypes.c_int64] * 3, *kinds], None
+            function.argtypes, function.restype = [ctypes.c_void_p, *[ctypes.c_int64] * 2, *kinds], None
             self._kernels[kernel] = function
-        self._kernels[kernel](team_runner(), threads, tasks, *arguments)
+        self._kernels[kernel](team(), threads, tasks, *arguments)
 
 
 @cache
-def team_runner() -> int:
-    """The address of the entry point of torch's OpenMP runtime, or 0 where it has none."""
+def team() -> ctypes.Array[ctypes.c_void_p] | None:
+    """The entry points of torch's OpenMP runtime, if it has one."""
     import torch
 
-    runner = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    return (runner and ctypes.cast(runner, ctypes.c_void_p).value) or 0
+    library = ctypes.CDLL(torch._C.__file__)
+    entries = [getattr(library, name, None) for name in ("GOMP_parallel", "omp_get_thread_num")]
+    addresses = [ctypes.cast(entry, ctypes.c_void_p) for entry in entries if entry]
+    return (ctypes.c_void_p * 2)(*addresses) if len(addresses) == 2 else None
 
 
 def _words(variable: str) -> list[str]:

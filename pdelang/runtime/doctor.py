@@ -20,7 +20,7 @@ def examine() -> Iterator[tuple[str, str]]:
         found.describe() if found else f"none, so the reference back end serves. {cpu.REMEDY}",
     )
     serial = "1: kernels share torch's OpenMP threads, and this build of torch has none"
-    yield "CPU threads", str(torch.get_num_threads()) if cpu.team_runner() else serial
+    yield "CPU threads", str(torch.get_num_threads()) if cpu.team() else serial
     yield "CUDA compiler", compiler.describe() or 'none. Install the extra "cuda", or put nvcc on the PATH.'
     loaders = ", ".join(loader.available()) or 'none. Install the extra "cuda".'
     advice = ' PyCUDA needs the extra "pycuda", the CUDA toolkit and a driver.'

@@ -15,6 +15,9 @@ _HUGE_PAGE = 2 << 20
 if sys.platform == "linux":
     _advise = ctypes.CDLL(None).madvise
     _advise.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
+    # glibc hands freed memory back to the system once there is twice as much as the largest block freed so
+    # far, up to this size. Each training step would then fault it all in again. This block is never touched.
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 
 
 def fresh(like: Tensor, shape: Sequence[int] | None = None, dtype: torch.dtype | None = None) -> Tensor:
