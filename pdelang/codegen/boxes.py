@@ -69,7 +69,9 @@ def box_of(stencil: Stencil, dimensions: int, real_bytes: int) -> Box:
     tiles, radii = _TILES[dimensions], radii_of(stencil)
     if isinstance(stencil.weights, Interpolation):
         # Each fibre has its own shift, and so the box to itself. A two-sided derivative spans two samples.
-        return Box(tiles[0], (2 * radii[0], 2 * radii[1], 2 * radii[2]), 1)
+        # It does little with each sample, and long rows stream best from memory.
+        tile = (1, 64, 1024) if dimensions == 2 else tiles[0]
+        return Box(tile, (2 * radii[0], 2 * radii[1], 2 * radii[2]), 1)
     slots, neighbours = len(stencil.sources), len(stencil.sources[0])
     pairs = (len(stencil.taps) // neighbours + 1) // 2 if _paired_order(stencil) else 0
     boxes = [Box(tile, radii, slots) for tile in tiles]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -159,10 +160,13 @@ class StencilPlan:
 
 @dataclass(frozen=True)
 class EvolvePlan:
+    """`margins` are those of `fused_margins`."""
+
     stencils: tuple[StencilPlan, ...]
     columns: tuple[Entry, ...]
     table_bytes: int
     functions: list[str]
+    margins: tuple[int, ...] | None
 
     @cached_property
     def scratch_elements(self) -> int:
@@ -180,4 +184,18 @@ def plan_evolve(evolve: Evolve, dialect: Dialect) -> EvolvePlan:
         plans.append(StencilPlan(number - 1, name, ordered, evolve.layout.dimensions, dialect, len(columns)))
         columns += stencil.weights.entries
     used = functions(*(one for stencil in evolve.stencils for one in stencil.weights.expressions))
-    return EvolvePlan(tuple(plans), tuple(columns), sum(plan.table_bytes for plan in plans), used)
+    table_bytes = sum(plan.table_bytes for plan in plans)
+    return EvolvePlan(tuple(plans), tuple(columns), table_bytes, used, fused_margins(evolve))
+
+
+def fused_margins(evolve: Evolve) -> tuple[int, ...] | None:
+    """For each application of a term, how many rows around a slab the later ones read of its result.
+
+    None unless the terms can be fused slab by slab: only the first may read rows from anywhere.
+    """
+    later = (evolve.stencils * evolve.rounds)[1:]
+    anywhere = (isinstance(one.weights, Interpolation) or one.boundary == "periodic" for one in later)
+    if evolve.layout.dimensions != 2 or not later or any(anywhere):
+        return None
+    radii = [tiling.radii_of(stencil)[1] for stencil in evolve.stencils] * evolve.rounds
+    return tuple(itertools.accumulate(radii[:0:-1], initial=0))[::-1]

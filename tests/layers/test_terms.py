@@ -145,3 +145,18 @@ def test_a_huge_gradient_does_not_overflow_in_the_log_semiring(kernels, interpre
     u, grad = torch.randn(2, 1, 2, 8, 9, 20)
     u[..., 0, 0] = -14
     close(kernels.run(layer, u, 1e25 * grad), interpreter.run(layer, u, 1e25 * grad), 1e-4)
+
+
+@pytest.mark.parametrize("boundary", ["edge", "reflect", "zero"])
+def test_a_large_channel_goes_slab_by_slab(boundary, interpreter):
+    body = f"vector c = invariant; metric G = diagonal; window 5; boundary {boundary}"
+    terms = "convection(c) + diffusion(G) + erosion(G)"
+    layer = layer_of(f"{body}; du/dt = {terms}", "M2(orientations = 2)", channels=1)
+    layer.c.data[:] = torch.tensor([[70.3, 1.2, 0.4]])
+    # The last slab is a single row.
+    u, grad = torch.randn(2, 1, 1, 2, 4 * 56 + 1, 300, dtype=torch.float64)
+    expected = interpreter.run(layer, u, grad)
+    close([layer(u.requires_grad_()), *torch.autograd.grad(layer(u), [u, *layer.parameters()], grad)], expected, 1e-11)
+    with torch.no_grad(), torch.profiler.profile(profile_memory=True) as profile:
+        out = layer(u.repeat(1, 1, 1, 20, 1))
+    assert sum(event.self_cpu_memory_usage >= out.nbytes for event in profile.events()) == 2

@@ -39,9 +39,8 @@ class EvolveOperator(Operator[Evolve]):
             later = len(schedule) - 1 - index
             out = saved[index + 1] if later and schedule[index + 1][0].kind != "maxplus" else None
             if out is None:
-                # Terms write to a spare and to the result by turns, ending on the result.
-                out = call.spare(0) if later % 2 else results[0]
-            links.append(Link(term, u, out, saved[index] if term.kind == "maxplus" else None))
+                out = call.spare(later, results[0]) if later else results[0]
+            links.append(Link(index, term, u, out, saved[index] if term.kind == "maxplus" else None))
             u = out
         call.forward(links)
         return results
@@ -57,8 +56,8 @@ class EvolveOperator(Operator[Evolve]):
         for index, (term, keeps) in reversed(list(enumerate(self._schedule(needs)))):
             assert flowing is not None
             saved = remaining.pop() if keeps else inputs[0] if index == 0 else None
-            out = call.spare(index % 2) if index % 2 or (index and grad_u is None) else grad_u
-            links.append(Link(term, flowing, out, saved))
+            out = call.spare(index, grad_u) if index else grad_u
+            links.append(Link(index, term, flowing, out, saved))
             flowing = out
         totals = call.backward(links, slopes=any(needs[1:]))
         return [grad_u, *totals] if totals else [grad_u, *(None for _ in inputs[1:])]

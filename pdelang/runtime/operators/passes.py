@@ -20,11 +20,14 @@ from pdelang.runtime.operators.base import Argument, Operator, strided
 
 # With so many channels for each thread that idles at the end, the cache gains more than the idling loses.
 _CHAINED_PER_IDLE = 8
+# A larger channel goes slab by slab, and each slab computes its margins again.
+_CACHED_BYTES, _SLAB_ROWS, _SLAB_PER_MARGIN = 1 << 20, 64, 16
 
 
 class Link(NamedTuple):
-    """One application of a term, or of its adjoint. `saved` is its winning taps, or else the term's input."""
+    """An application of a term, or of its adjoint. `saved` is its winning taps, or else the term's input."""
 
+    number: int
     term: StencilPlan
     source: Tensor
     result: Tensor | None
@@ -32,7 +35,9 @@ class Link(NamedTuple):
 
 
 class Pass(ABC):
-    """Builds the tables that all of its kernels share."""
+    """Holds the tables that all of its kernels share."""
+
+    slabbed = False
 
     def __init__(self, operator: Operator[Evolve], plan: EvolvePlan, inputs: Sequence[Tensor]) -> None:
         self.operator, self.launch, self.plan = operator, operator.launch, plan
@@ -43,16 +48,21 @@ class Pass(ABC):
         self.count = self.images * self.channels
         depth, height, width = (1, 1, *u.shape[-self.layout.dimensions :])[-3:]
         self.extents = depth, height, width
-        tables = u.new_empty(self.channels * plan.table_bytes, dtype=torch.uint8)
-        self.launch("build_tables", self.channels * len(plan.stencils), tables, *strided(inputs[1:]))
-        self.field: tuple[Argument, ...] = (tables, self.channels, *self.extents)
+        self.tables = u.new_empty(self.channels * plan.table_bytes, dtype=torch.uint8)
+        self.field: tuple[Argument, ...] = (self.tables, self.channels, *self.extents)
         self.spares: dict[int, Tensor] = {}
 
-    def spare(self, number: int) -> Tensor:
-        """Room for a field that only the next link reads."""
-        if number not in self.spares:
-            self.spares[number] = self._new_spare()
-        return self.spares[number]
+    def _build_tables(self, *options: Argument) -> None:
+        tasks = self.channels * len(self.plan.stencils)
+        self.launch("build_tables", tasks, self.tables, *options, *strided(self.parameters))
+
+    def spare(self, later: int, result: Tensor | None) -> Tensor:
+        """Room for a field that `later` more links turn into the result. Two take turns."""
+        if later % 2 == 0 and result is not None and not self.slabbed:
+            return result
+        if later % 2 not in self.spares:
+            self.spares[later % 2] = self._new_spare()
+        return self.spares[later % 2]
 
     def _new_spare(self) -> Tensor:
         return fresh(self.u)
@@ -75,15 +85,26 @@ class CpuPass(Pass):
         # Whether each task takes a whole channel through all the links.
         self.chained = _CHAINED_PER_IDLE * idle <= self.count or tiles == 1
         self.parts = 1 if self.chained else min(threads // math.gcd(threads, self.count), tiles)
+        height = self.slab = self.extents[1]
+        self.margin = 0
+        if self.chained and plan.margins and self.u.nbytes > _CACHED_BYTES * self.count:
+            # The first term's rows then fill whole tiles.
+            slab = tiling.round_up(_SLAB_PER_MARGIN * plan.margins[0], _SLAB_ROWS) - 2 * plan.margins[0]
+            if 0 < 2 * slab <= height:
+                self.slabbed, self.slab, self.margin = True, slab, plan.margins[0]
 
     def _new_spare(self) -> Tensor:
-        return fresh(self.u, (self.threads, *self.u.shape[2:]) if self.chained else None)
+        depth, _, width = self.extents
+        own = self.threads, self.layout.fibres or 1, depth, self.slab + 2 * self.margin, width
+        return fresh(self.u, own if self.chained else None)
 
     def forward(self, links: Sequence[Link]) -> None:
+        self._build_tables(0)
         for chain in [links] if self.chained else ([link] for link in links):
             self._launch("forward", chain, self.parts)
 
     def backward(self, links: Sequence[Link], *, slopes: bool) -> list[Tensor]:
+        self._build_tables(1)
         # Each part costs a copy of the gradient.
         parts = min(self.parts, max(1, self.threads // max(self.count, 1)))
         shape = self.channels, parts * self.images, len(self.plan.columns)
@@ -101,12 +122,12 @@ class CpuPass(Pass):
 
     def _launch(self, kernel: str, links: Sequence[Link], parts: int, *arguments: Argument) -> None:
         spares = [id(spare) for spare in self.spares.values()] if self.chained else []
-        words = array("q")
-        for term, *buffers in links:
-            words.append(term.index)
+        words, rows = array("q"), self.slab + 2 * self.margin
+        for number, term, *buffers in links:
+            words.extend((term.index, self.plan.margins[number] if self.plan.margins and self.slabbed else 0))
             for buffer in buffers:
-                words.extend((0, 0) if buffer is None else (buffer.data_ptr(), id(buffer) in spares))
-        chain = words.buffer_info()[0], len(links), parts, self.scratch
+                words.extend((0, 0) if buffer is None else (buffer.data_ptr(), rows * (id(buffer) in spares)))
+        chain = words.buffer_info()[0], len(links), self.slab, self.margin, parts, self.scratch
         self.launch(kernel, self.count * parts, *self.field, *chain, *arguments, workers=self.threads)
 
 
@@ -117,16 +138,18 @@ class CudaPass(Pass):
         self.strip_blocks = -(-strips * (self.layout.fibres or 1) // (THREADS // tiling.WARP))
 
     def forward(self, links: Sequence[Link]) -> None:
-        for term, u, out, winners in links:
+        self._build_tables()
+        for _, term, u, out, winners in links:
             if term.tile:
                 self._on_tiles(term, "forward" if winners is None else "track", self.extents, u, out, winners)
             else:
                 self._on_strips(term, "forward", u, out, winners)
 
     def backward(self, links: Sequence[Link], *, slopes: bool) -> list[Tensor]:
+        self._build_tables()
         partials = self._partials() if slopes else None
         totals: list[Tensor] = []
-        for term, grad, grad_u, saved in links:
+        for _, term, grad, grad_u, saved in links:
             self._adjoint(term, saved, grad, grad_u, partials if term.entries else None)
             if partials is not None and term.index == 0:
                 found = self.operator.parameter_gradients(partials, self.parameters)
