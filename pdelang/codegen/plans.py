@@ -15,6 +15,7 @@ from pdelang.ir import Evolve, Interpolation, Mix, Radial, Stencil
 
 # Past this, torch's matrix product and batch norm have enough channels to spread over a device.
 MOST_MIXED_CHANNELS = 32
+_FEW_TAPS = 32
 
 
 def parameters_of(entries: tuple[Entry, ...]) -> tuple[str, ...]:
@@ -75,6 +76,18 @@ class StencilPlan:
     def folded(self) -> bool:
         """Whether the CPU combines each pair of opposite taps once, for all the fibres that read it."""
         return self.box.pairs > 0
+
+    @cached_property
+    def unrolled(self) -> list[int]:
+        """The taps column by column, if they are so few that the CPU's source spells each out."""
+        few = not self.folded and len(self.tap_table) <= _FEW_TAPS
+        columns = [(n, z, x, y) for n, z, y, x in self.tap_table]
+        return sorted(range(len(columns)), key=columns.__getitem__) if few else []
+
+    @cached_property
+    def pruned(self) -> bool:
+        """Whether the CPU tests if the remaining taps can win."""
+        return self.kind == "maxplus" and len(self.tap_table) > _FEW_TAPS
 
     @cached_property
     def tile(self) -> tiling.CudaTile | None:
