@@ -17,8 +17,12 @@ from timing import both_ways, forward, markdown, milliseconds, peak_megabytes
 from torch import Tensor, nn
 
 import pdelang
-from pdelang import ir, sphere_ir
+from pdelang import ir
+from pdelang.ir import sphere as sphere_ir
+from pdelang.ir.graph import Apply
+from pdelang.nn.sphere_terms import Diffusion
 
+_SPHERE_NONZEROS = 7
 VARIANTS = ("usual", "float64", "bfloat16", "compiled", "tenfold", "odd width", "batch 1", "tiny")
 DTYPES = {"float64": torch.float64, "bfloat16": torch.bfloat16}
 
@@ -50,12 +54,16 @@ def shape_of(entry: Entry, variant: str) -> list[int]:
 
 
 def products(layer: pdelang.Layer) -> float:
-    """The semiring's products for each output, were none pruned or shared."""
+    """The semiring's products, or a flow's operations, for each output, were none pruned or shared."""
+    if series := [module.degree for module in layer.modules() if isinstance(module, Diffusion)]:
+        return _SPHERE_NONZEROS * series[0]
     match layer.program.steps[0].primitive:
         case ir.Evolve(stencils=[ir.Stencil(weights=ir.Radial(poses=poses))]):
             return float((np.array(poses) >= 0).sum(1).mean())
         case ir.Evolve(stencils=[ir.Stencil(weights=ir.Interpolation(displacement=axes))]):
             return float(2 ** len(axes))
+        case ir.Flow(parts=[ir.Explicit(graph=graph, steps=steps)]):
+            return steps * sum(isinstance(node, Apply) for node in graph.nodes)
         case ir.Lift(in_channels=channels, basis=basis):
             return channels * float(basis.any(0).sum() / basis.shape[1])
         case ir.Convolve(channels, outputs, sources=sources, basis=basis):
@@ -63,7 +71,7 @@ def products(layer: pdelang.Layer) -> float:
         case ir.Mix(in_channels=channels) | ir.Product(in_channels=channels):
             return channels
         case sphere_ir.Chebyshev(in_channels=channels, degree=degree):
-            return channels * (degree + 1) + 7 * degree
+            return channels * (degree + 1) + _SPHERE_NONZEROS * degree
     return 1
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pdelang.analysis.freezing import NUMERIC
 from pdelang.expression import Call, Expression, Function, Input, Number
-from pdelang.graph import Along, Apply, Direction, Graph, Inside, Node, Operator, Shift, Table, operands_of
+from pdelang.ir.graph import Along, Apply, Direction, Graph, Inside, Node, Operator, Shift, Table, operands_of
 
 Constant: TypeAlias = float | NDArray[np.float64]
 # Tables that agree to this share of their size are equal: cos² + sin² must become 1.

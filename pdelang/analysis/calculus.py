@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pdelang.grammar import syntax
-from pdelang.graph import Node, Operator
+from pdelang.ir.graph import Node, Operator
 
 
 @dataclass(frozen=True)

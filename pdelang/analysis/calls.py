@@ -9,7 +9,6 @@ from pathlib import PurePath
 from typing import Literal, TypeAlias, cast
 
 from pdelang import ir
-from pdelang.algebra import LINEAR
 from pdelang.analysis import checked, limits, proof, values, vocabulary
 from pdelang.analysis.ledger import Channels
 from pdelang.analysis.scope import Scope
@@ -18,6 +17,7 @@ from pdelang.analysis.settings import Settings
 from pdelang.errors import SpecError
 from pdelang.geometry.spaces import Space
 from pdelang.grammar import syntax
+from pdelang.ir.algebra import LINEAR
 
 _DEFAULT_CONVOLVE_SIZE = 5
 _DEFAULT_LIFT_SIZE = 7

@@ -8,14 +8,14 @@ from typing import TypeAlias
 import sympy
 
 from pdelang import ir
-from pdelang.algebra import Algebra
 from pdelang.analysis.calculus import Formula
 from pdelang.errors import Span
 from pdelang.expression import Expression
 from pdelang.geometry.grids import Grid, Window
 from pdelang.geometry.spaces import Space
 from pdelang.grammar import syntax
-from pdelang.sphere_ir import SphereStep
+from pdelang.ir.algebra import Algebra
+from pdelang.ir.sphere import SphereStep
 
 
 @dataclass(frozen=True)

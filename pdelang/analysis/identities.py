@@ -13,9 +13,9 @@ from typing import TypeAlias
 
 import sympy
 
-from pdelang.algebra import A, B
 from pdelang.analysis.arithmetic import exact
 from pdelang.expression import Call, Expression, Input, Number, walk
+from pdelang.ir.algebra import A, B
 
 C = Input(2)
 # Each of these is positive in the region.

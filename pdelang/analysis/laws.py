@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from pdelang.algebra import A, Algebra, B
 from pdelang.analysis.freezing import evaluate
 from pdelang.analysis.identities import C, holds
 from pdelang.expression import Call, Expression, Number
+from pdelang.ir.algebra import A, Algebra, B
 
 Operation: TypeAlias = Callable[[Any, Any], Any]
 

@@ -9,7 +9,6 @@ from typing import TypeAlias
 
 import sympy
 
-from pdelang.algebra import Algebra
 from pdelang.analysis import arithmetic, vocabulary
 from pdelang.analysis.ledger import Ledger
 from pdelang.analysis.limits import MAX_NAMES
@@ -17,6 +16,7 @@ from pdelang.errors import SpecError
 from pdelang.geometry.spaces import Space
 from pdelang.grammar import syntax
 from pdelang.grammar.spelling import listing, suggestion
+from pdelang.ir.algebra import Algebra
 
 _CONSTANTS = {"pi": sympy.pi, "inf": sympy.oo}
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 import sympy
 
-from pdelang.algebra import LINEAR, MAXPLUS, MINPLUS, A, Algebra, B, logarithmic
 from pdelang.analysis import laws, limits, values, vocabulary
 from pdelang.analysis.freezing import Log, UnfreezableError, freeze, value_at
 from pdelang.analysis.identities import holds
@@ -17,6 +16,7 @@ from pdelang.errors import SpecError
 from pdelang.expression import Expression, Number, call
 from pdelang.grammar import syntax
 from pdelang.grammar.spelling import listing, suggestion
+from pdelang.ir.algebra import LINEAR, MAXPLUS, MINPLUS, A, Algebra, B, logarithmic
 
 _BUILT_IN = {algebra.name: algebra for algebra in (LINEAR, MAXPLUS, MINPLUS)}
 _ARITIES = {"add": 2, "mul": 2, "zero": 0, "one": 0, "domain": 0}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, cast
 
-from pdelang import ir, sphere_ir
+from pdelang import ir
 from pdelang.analysis import proof, values, vocabulary
 from pdelang.analysis.calls import READERS, Field, Reading, origin
 from pdelang.analysis.scope import Scope
@@ -16,6 +16,7 @@ from pdelang.geometry.grids import Grid
 from pdelang.geometry.sphere_grid import SphereGrid
 from pdelang.grammar import syntax
 from pdelang.grammar.spelling import listing
+from pdelang.ir import sphere as sphere_ir
 
 _DEGREE = values.count("the degree", 64, 3)
 _FACTOR = values.Quantity(

@@ -11,7 +11,7 @@ from pdelang.analysis.builder import Builder, Value
 from pdelang.analysis.calculus import Cometric, Divergence, Inner, Jet, Transport
 from pdelang.errors import SpecError
 from pdelang.grammar import syntax
-from pdelang.graph import Apply
+from pdelang.ir.graph import Apply
 
 Matrix: TypeAlias = list[list[Value]]
 # A trained square is at least this, so that its reciprocal and that one's slope fit float32.

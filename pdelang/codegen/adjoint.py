@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pdelang.analysis.builder import Builder, Value
 from pdelang.codegen.derivatives import partials
 from pdelang.expression import Call, Entry, Expression, Input
-from pdelang.graph import Along, Apply, Direction, Graph, Inside, Node, Shift, operands_of
+from pdelang.ir.graph import Along, Apply, Direction, Graph, Inside, Node, Shift, operands_of
 
 
 def adjoint(graph: Graph, variables: Sequence[Input | Entry], seed: Input, periodic: bool) -> Graph:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pdelang import ir, sphere_ir
+from pdelang import ir
 from pdelang.codegen.printer import print_with_slopes
 from pdelang.codegen.stages import listing
 from pdelang.expression import Expression
+from pdelang.ir import sphere as sphere_ir
 
 
 def list_program(program: ir.Program) -> str:

@@ -31,7 +31,7 @@ from pdelang.ir import (
     Rescale,
     Step,
 )
-from pdelang.sphere_ir import GraphKernel, SphereStep, kernels_of
+from pdelang.ir.sphere import GraphKernel, SphereStep, kernels_of
 
 Generated: TypeAlias = (
     Evolve | Flow | Pointwise | Project | Mix | Product | Correlation | Bank | Rescale | GraphKernel

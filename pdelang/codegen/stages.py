@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pdelang.codegen.adjoint import shifted_fields
 from pdelang.codegen.printer import print_with_slopes
 from pdelang.expression import Call, Entry, Expression, Function, Input, Number
-from pdelang.graph import Across, Along, Apply, Direction, Graph, Inside, Shift, Table, operands_of
+from pdelang.ir.graph import Across, Along, Apply, Direction, Graph, Inside, Shift, Table, operands_of
 
 # Longer expressions are broken up, for the reader and for the printer's recursion.
 _LONGEST = 12

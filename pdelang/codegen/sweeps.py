@@ -13,7 +13,7 @@ from pdelang.codegen.adjoint import adjoint
 from pdelang.codegen.dialect import Dialect
 from pdelang.codegen.stages import Staged
 from pdelang.expression import Entry, Input
-from pdelang.graph import Graph
+from pdelang.ir.graph import Graph
 
 # A row in the CPU's rings is padded by this, which is the most lanes that a pack has.
 PAD = 16

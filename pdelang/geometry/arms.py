@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pdelang.geometry.directions import Directions
 from pdelang.geometry.grids import Grid
-from pdelang.graph import Across, Along, Direction
+from pdelang.ir.graph import Across, Along, Direction
 
 
 @dataclass(frozen=True, eq=False)

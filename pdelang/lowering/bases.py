@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdelang import ir
-from pdelang.algebra import LINEAR
 from pdelang.analysis import checked, limits
 from pdelang.analysis.calls import origin
 from pdelang.errors import SpecError
 from pdelang.geometry.fibres import Lattice, Neighbours
 from pdelang.geometry.grids import SLACK, Grid
+from pdelang.ir.algebra import LINEAR
 from pdelang.lowering.runs import correlation
 from pdelang.lowering.windows import WindowError, neighbours_within
 

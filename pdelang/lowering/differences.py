@@ -17,7 +17,7 @@ from pdelang.analysis.builder import Builder, Operand, Value
 from pdelang.analysis.vectors import Matrix
 from pdelang.geometry.arms import Arm, Star, stars
 from pdelang.geometry.grids import Grid
-from pdelang.graph import Along, Direction
+from pdelang.ir.graph import Along, Direction
 
 
 class Differences:

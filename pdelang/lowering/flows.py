@@ -13,7 +13,7 @@ from pdelang.analysis.calculus import Cometric, Formula
 from pdelang.analysis.vectors import Matrix
 from pdelang.errors import SpecError
 from pdelang.expression import Entry, Input, Number
-from pdelang.graph import Node, operands_of
+from pdelang.ir.graph import Node, operands_of
 from pdelang.lowering import gauge, stability
 from pdelang.lowering.differences import Differences
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from pdelang import ir, sphere_ir
+from pdelang import ir
 from pdelang.analysis import checked
 from pdelang.errors import SpecError
 from pdelang.geometry.grids import description
 from pdelang.geometry.sphere_grid import SphereGrid
+from pdelang.ir import sphere as sphere_ir
 from pdelang.lowering import kernels
 from pdelang.lowering.bases import convolve, lift
 from pdelang.lowering.convection import interpolation

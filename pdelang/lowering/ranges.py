@@ -12,7 +12,7 @@ from pdelang.analysis.builder import Value
 from pdelang.analysis.calculus import Inner
 from pdelang.analysis.freezing import NUMERIC
 from pdelang.expression import Number
-from pdelang.graph import Apply, Node
+from pdelang.ir.graph import Apply, Node
 
 _Interval: TypeAlias = tuple[float, float]
 _ANY: _Interval = (-math.inf, math.inf)

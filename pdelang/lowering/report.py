@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from pdelang import ir, sphere_ir
+from pdelang import ir
 from pdelang.analysis import checked
+from pdelang.ir import sphere as sphere_ir
 from pdelang.lowering.layers import Findings
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdelang import ir
-from pdelang.algebra import LINEAR, Algebra
+from pdelang.ir.algebra import LINEAR, Algebra
 
 # A run's weights stay in registers. Where each term takes an exponential or worse, loads matter little.
 _LONGEST, _LONGEST_COSTLY = 7, 2

@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdelang import ir, sphere_ir
+from pdelang import ir
 from pdelang.analysis import checked
 from pdelang.analysis.freezing import evaluate, freeze
 from pdelang.errors import SpecError
 from pdelang.expression import Entry, Expression, entries
 from pdelang.geometry import meshes
 from pdelang.geometry.sphere_grid import SphereGrid
+from pdelang.ir import sphere as sphere_ir
 from pdelang.lowering.effects import Effect, effect
 from pdelang.lowering.windows import Samples
 

@@ -13,7 +13,7 @@ from pdelang.analysis.builder import Value
 from pdelang.analysis.calculus import Cometric, Divergence, Formula
 from pdelang.analysis.vectors import Matrix
 from pdelang.expression import Input
-from pdelang.graph import Apply, operands_of
+from pdelang.ir.graph import Apply, operands_of
 from pdelang.lowering.differences import Differences
 from pdelang.lowering.ranges import Ranges
 

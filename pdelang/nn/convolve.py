@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pdelang import ir
-from pdelang.algebra import LINEAR
+from pdelang.ir.algebra import LINEAR
 from pdelang.nn.checks import checked_parameter
 from pdelang.nn.kernel import CORRELATE, TrainedKernel
 from pdelang.nn.margins import cropped, padded

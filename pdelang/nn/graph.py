@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from pdelang.geometry import laplacians, spectra
 from pdelang.geometry.sphere import Sphere
+from pdelang.ir.sphere import GraphSeries
 from pdelang.runtime import dispatch
 from pdelang.runtime.description import describe
 from pdelang.runtime.reference.graphs import add_series, chebyshev_terms
 from pdelang.runtime.reference.precision import float64_device
-from pdelang.sphere_ir import GraphSeries
 
 
 class Tables(nn.Module):

@@ -18,6 +18,7 @@ from pdelang.codegen.plans import parameters_of
 from pdelang.codegen.render import join_sources
 from pdelang.errors import InputError
 from pdelang.formats import FORMAT, check_format
+from pdelang.ir.sphere import SphereEvolve, SphereStep
 from pdelang.lowering.report import describe_step
 from pdelang.nn import saving
 from pdelang.nn.cake import CakeLift
@@ -34,7 +35,6 @@ from pdelang.nn.sketches import sketches
 from pdelang.nn.sphere import sphere_module
 from pdelang.runtime import dispatch
 from pdelang.runtime.description import describe
-from pdelang.sphere_ir import SphereEvolve, SphereStep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from pdelang import ir
-from pdelang.algebra import Algebra
 from pdelang.codegen.plans import has_kernels
+from pdelang.ir.algebra import Algebra
 from pdelang.nn.checks import checked_parameter
 from pdelang.nn.norm import is_watched, state_of
 from pdelang.nn.semirings import initialise_fairly, within_domain

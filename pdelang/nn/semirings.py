@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pdelang.algebra import LINEAR, Algebra
 from pdelang.errors import InputError
+from pdelang.ir.algebra import LINEAR, Algebra
 
 # K and ε of the fair initialisation. It suits inputs within about ±K/2.
 _PENALTY, _NOISE = 1.0, 0.5

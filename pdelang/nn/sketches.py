@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pdelang import ir, sphere_ir
+from pdelang import ir
 from pdelang.analysis import checked
 from pdelang.analysis.declarations import INFINITE
 from pdelang.analysis.freezing import evaluate, freeze
@@ -18,6 +18,7 @@ from pdelang.builds import Build
 from pdelang.expression import Expression, Number, entries
 from pdelang.geometry import laplacians
 from pdelang.geometry.invariants import gram_matrix
+from pdelang.ir import sphere as sphere_ir
 from pdelang.nn.convolve import Convolve, Correlate
 from pdelang.nn.lift import Lift
 from pdelang.runtime.reference.tables import build_table

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pdelang import sphere_ir
 from pdelang.codegen.plans import parameters_of
 from pdelang.errors import InputError
 from pdelang.expression import entries
 from pdelang.geometry import laplacians, meshes
+from pdelang.ir import sphere as sphere_ir
 from pdelang.nn.checks import checked_parameter
 from pdelang.nn.graph import FiniteElements, Tables, laplacian_of, on_pixels, on_vertices
 from pdelang.nn.sphere_terms import Diffusion, Morphology

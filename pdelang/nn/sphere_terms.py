@@ -15,10 +15,10 @@ from pdelang.expression import entries
 from pdelang.geometry import laplacians, meshes, spectra
 from pdelang.geometry.grids import SLACK
 from pdelang.geometry.sphere import Sphere
+from pdelang.ir.sphere import SphereDiffusion, SphereMorphology
 from pdelang.nn.graph import Tables, laplacian_of
 from pdelang.runtime import dispatch
 from pdelang.runtime.description import describe
-from pdelang.sphere_ir import SphereDiffusion, SphereMorphology
 
 _TINY, _HUGE = 1e-300, 1e300
 # Diffusion for this long leaves no trace of anything but the mean.

@@ -11,14 +11,16 @@ import json
 from functools import cache
 from typing import Any
 
-from pdelang import expression, graph, ir, sphere_ir
+from pdelang import expression, ir
 from pdelang.codegen.render import Generated
 from pdelang.errors import InputError
 from pdelang.formats import FORMAT, check_format
+from pdelang.ir import algebra, graph
+from pdelang.ir import sphere as sphere_ir
 
 _CLASSES = {
     name: value
-    for module in (ir, sphere_ir, expression, graph)
+    for module in (ir, algebra, graph, sphere_ir, expression)
     for name, value in vars(module).items()
     if isinstance(value, type) and dataclasses.is_dataclass(value)
 }

@@ -14,6 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from pdelang.codegen.render import Generated
 from pdelang.errors import BackendError, InputError
 from pdelang.ir import Bank, Correlation, Evolve, Flow, Mix, Pointwise, Product, Project, Rescale
+from pdelang.ir.sphere import GraphKernel
 from pdelang.runtime import cpu, reference
 from pdelang.runtime.backends import Engine, choice, engine_for
 from pdelang.runtime.description import parse
@@ -29,7 +30,6 @@ from pdelang.runtime.operators.pointwise import PointwiseOperator, ProjectOperat
 from pdelang.runtime.operators.product import ProductOperator
 from pdelang.runtime.operators.rescale import RescaleOperator
 from pdelang.runtime.shapes import check_shapes
-from pdelang.sphere_ir import GraphKernel
 
 _OPERATORS: dict[type, type[Operator[Any]]] = {
     Bank: BankOperator,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pdelang.errors import InputError
-from pdelang.sphere_ir import GraphEnvelope, GraphFilter, GraphKernel, GraphPool
+from pdelang.ir.sphere import GraphEnvelope, GraphFilter, GraphKernel, GraphPool
 
 
 def check_graph_shapes(kernel: GraphKernel, inputs: Sequence[Tensor]) -> None:

@@ -156,7 +156,11 @@ def test_a_large_channel_goes_slab_by_slab(boundary, interpreter):
     # The last slab is a single row.
     u, grad = torch.randn(2, 1, 1, 2, 4 * 56 + 1, 300, dtype=torch.float64)
     expected = interpreter.run(layer, u, grad)
-    close([layer(u.requires_grad_()), *torch.autograd.grad(layer(u), [u, *layer.parameters()], grad)], expected, 1e-11)
+    close(
+        [layer(u.requires_grad_()), *torch.autograd.grad(layer(u), [u, *layer.parameters()], grad)],
+        expected,
+        1e-11,
+    )
     with torch.no_grad(), torch.profiler.profile(profile_memory=True) as profile:
         out = layer(u.repeat(1, 1, 1, 20, 1))
     assert sum(event.self_cpu_memory_usage >= out.nbytes for event in profile.events()) == 2

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import pdelang
-from pdelang.algebra import A, B
 from pdelang.analysis.identities import C, holds
 from pdelang.expression import Number, call
+from pdelang.ir.algebra import A, B
 
 LAYER = "\nlayer L(n, s = own) {\nmix(2, semiring = s)\n}"
 

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import pdelang
 from pdelang import ir
-from pdelang.algebra import LINEAR
+from pdelang.ir.algebra import LINEAR
 from pdelang.lowering.runs import correlation
 from pdelang.nn.convolve import Convolve, Correlate
 from tests.layers.cases import layer_of

@@ -9,10 +9,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pdelang.algebra import LINEAR
 from pdelang.codegen.dialect import THREADS
 from pdelang.codegen.semiring_plans import CorrelationPlan, plan_correlation
 from pdelang.ir import Correlation
+from pdelang.ir.algebra import LINEAR
 from pdelang.runtime.memory import fresh
 from pdelang.runtime.operators.base import Argument, Gradients
 from pdelang.runtime.operators.semiring import SemiringOperator, added

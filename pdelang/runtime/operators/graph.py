@@ -12,9 +12,9 @@ from torch import Tensor
 from pdelang.codegen.dialect import THREADS
 from pdelang.codegen.graphs import graph_span
 from pdelang.codegen.tiling import round_up
+from pdelang.ir.sphere import GraphEnvelope, GraphKernel, GraphPool, GraphSeries
 from pdelang.runtime.memory import fresh
 from pdelang.runtime.operators.base import Gradients, Operator
-from pdelang.sphere_ir import GraphEnvelope, GraphKernel, GraphPool, GraphSeries
 
 Kernel = TypeVar("Kernel", bound=GraphKernel)
 

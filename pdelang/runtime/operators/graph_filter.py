@@ -14,10 +14,10 @@ from torch import Tensor
 
 from pdelang.codegen.graphs import GRAPH_TILE
 from pdelang.codegen.tiling import round_up
+from pdelang.ir.sphere import GraphEnvelope, GraphFilter, GraphPool, GraphSeries
 from pdelang.runtime.memory import fresh
 from pdelang.runtime.operators.base import Gradients, Operator
 from pdelang.runtime.operators.graph import EnvelopeOperator, GraphOperator, PoolOperator, SeriesOperator
-from pdelang.sphere_ir import GraphEnvelope, GraphFilter, GraphPool, GraphSeries
 
 # The CPU takes so few images at once that their terms fit in this, or else a single row of them.
 WAVE_BYTES = 8 << 20

@@ -48,7 +48,7 @@ class Pass(ABC):
         self.count = self.images * self.channels
         depth, height, width = (1, 1, *u.shape[-self.layout.dimensions :])[-3:]
         self.extents = depth, height, width
-        self.tables = u.new_empty(self.channels * plan.table_bytes, dtype=torch.uint8)
+        self.tables = fresh(u, (self.channels * plan.table_bytes,), torch.uint8)
         self.field: tuple[Argument, ...] = (self.tables, self.channels, *self.extents)
         self.spares: dict[int, Tensor] = {}
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pdelang.codegen.plans import parameters_of
 from pdelang.expression import Call, Entry, Input, Number
-from pdelang.graph import Across, Along, Apply, Graph, Inside, Shift, Table, operands_of
 from pdelang.ir import Evolve, Flow
+from pdelang.ir.graph import Across, Along, Apply, Graph, Inside, Shift, Table, operands_of
 from pdelang.runtime.reference.expressions import evaluate
 
 

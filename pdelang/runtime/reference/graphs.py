@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from pdelang.sphere_ir import GraphEnvelope, GraphFilter, GraphKernel, GraphPool
+from pdelang.ir.sphere import GraphEnvelope, GraphFilter, GraphKernel, GraphPool
 
 
 def interpret_graph(kernel: GraphKernel, inputs: Sequence[Tensor]) -> Tensor:

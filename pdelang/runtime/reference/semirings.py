@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pdelang.algebra import Algebra
 from pdelang.expression import Expression
 from pdelang.ir import Correlation, Product
+from pdelang.ir.algebra import Algebra
 from pdelang.runtime.reference.expressions import evaluate
 from pdelang.runtime.reference.stencils import extend
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from pdelang import algebra
 from pdelang.expression import Entry, Expression, entries
+from pdelang.ir import algebra
 
 if TYPE_CHECKING:
     from pdelang.geometry.sphere import Sphere
