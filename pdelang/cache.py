@@ -27,6 +27,8 @@ from pdelang.errors import BackendError
 
 _REMEDY = "Set PDELANG_CACHE to a writable folder with free space."
 _DIGEST = "[0-9a-f]{32}"
+# Other tools name files by their hash too, so `clear` knows its own by their endings.
+_OWN_NAME = rf"{_DIGEST}\.(so|cubin\.json|npz)|building-\w{{8}}"
 
 
 def directory() -> Path:
@@ -57,7 +59,7 @@ def _entry_folders() -> list[Path]:
         if re.fullmatch(_DIGEST, folder.name)
         and not folder.is_symlink()
         and os.access(folder, os.R_OK)
-        and all(re.fullmatch(rf"{_DIGEST}\.\w+|building-\w+", one.name) for one in folder.iterdir())
+        and all(re.fullmatch(_OWN_NAME, one.name) for one in folder.iterdir())
     ]
 
 

@@ -174,13 +174,15 @@ def test_no_space_anywhere_names_the_fix():
 
 def test_clearing_removes_entries_and_nothing_else(root, capsys):
     entry = cached(["key"], ".so", write)
+    more = [cached(["key"], suffix, write) for suffix in (".cubin.json", ".npz")]
     others = [root / "thesis.tex", root / "data" / entry.name, root / ("0" * 32) / "notes.txt"]
+    others.append(root / ("1" * 32) / f"{'2' * 32}.jpg")
     for file in others:
         file.parent.mkdir(exist_ok=True)
         file.touch()
     assert main(["cache"]) == main(["cache", "--clear"]) == 0
-    assert re.search(r"(?s): 1 entries.*removed 1 entries", capsys.readouterr().out)
-    assert not entry.parent.exists() and all(file.exists() for file in others)
+    assert re.search(r"(?s): 3 entries.*removed 3 entries", capsys.readouterr().out)
+    assert not any(one.parent.exists() for one in (entry, *more)) and all(file.exists() for file in others)
     assert cached(["key"], ".so", write).read_bytes() == CONTENT
 
 
