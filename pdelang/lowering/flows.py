@@ -53,7 +53,11 @@ def lower_formula(formula: Formula, flow: checked.Flow, layer: checked.Layer, fi
 
 def _stepped(sampler: _Sampler, duration: float, layer: checked.Layer) -> tuple[Value, int, str]:
     formula, flow, builder = sampler.formula, sampler.flow, sampler.builder
-    found = stability.analyse(formula, sampler.values, sampler.bound)
+
+    def starts_negative(value: Value) -> bool:
+        return any(_at_initial_parameters(value, layer, share) < 0 for share in (0, 0.5, 1))
+
+    found = stability.analyse(formula, sampler.values, sampler.bound, starts_negative)
     if found.slope.equals(0):
         raise SpecError("this term is zero, so it would do nothing", formula.place.span)
     trained = not found.trained.equals(0)
@@ -85,19 +89,20 @@ def _stepped(sampler: _Sampler, duration: float, layer: checked.Layer) -> tuple[
             sampler.warnings.append(
                 f"this flow is slowed {load:.3g} times to stay stable; `steps {enough}` would do"
             )
-    elif not found.complete:
-        summary += ", whose stability is not proved"
+    if not found.complete:
+        summary += "; its stability is not proved"
     return builder.add(Input(0)) + step * found.slope, steps, summary
 
 
-def _at_initial_parameters(value: Value, layer: checked.Layer) -> float:
-    middles: dict[Node, Node] = {
-        Entry(parameter.name, index): Number((low + high) / 2)
+def _at_initial_parameters(value: Value, layer: checked.Layer, share: float = 0.5) -> float:
+    """With each entry this share of the way through its initial range."""
+    leaves: dict[Node, Node] = {
+        Entry(parameter.name, index): Number(low + share * (high - low))
         for parameter in layer.parameters
         for index, (low, high) in enumerate(parameter.ranges)
     }
     graph = value.builder.graph(value)
-    return float(Builder().replay(graph, middles)[graph.results[0]].known or 0)
+    return float(Builder().replay(graph, leaves)[graph.results[0]].known or 0)
 
 
 class _Sampler:
@@ -158,7 +163,8 @@ class _Sampler:
             return whole
         across = [[a - b for a, b in zip(*rows, strict=True)] for rows in zip(whole, main, strict=True)]
         confidence = builder.apply("abs", scheme.diffusion(field, across, builder.one, builder.one))
-        scale = builder.apply("max", self.values[cometric.coherence], math.sqrt(vectors.SMALLEST_SQUARE))
+        scale = stability.magnitude(self.values[cometric.coherence])
+        scale = builder.apply("max", scale, math.sqrt(vectors.SMALLEST_SQUARE))
         isotropy = builder.apply("exp", confidence / -scale)
         return [
             [a + isotropy * b for a, b in zip(*rows, strict=True)] for rows in zip(main, across, strict=True)

@@ -46,8 +46,18 @@ def spectral_bound(scheme: Differences, cometric: Matrix) -> Value:
     return builder.combine(zip(stiffness, speeds, strict=True)) * excess
 
 
-def analyse(formula: Formula, values: Sequence[Value], bound: Callable[[Cometric], Value]) -> Analysed:
-    """`values` are the discretised nodes. A trained coefficient of a diffusion never goes negative."""
+def magnitude(value: Value) -> Value:
+    """A clamp would stop the training of a value below 0, and `abs` that of one at 0."""
+    return value.builder.apply("if_less", value, 0.0, -value, value)
+
+
+def analyse(
+    formula: Formula,
+    values: Sequence[Value],
+    bound: Callable[[Cometric], Value],
+    starts_negative: Callable[[Value], bool],
+) -> Analysed:
+    """`values` are the discretised nodes. Training never turns a forward diffusion into a backward one."""
     builder, nodes, ranges = values[0].builder, formula.nodes, Ranges(formula.nodes, values)
     evolves: list[bool] = []
     for node in nodes:
@@ -57,9 +67,11 @@ def analyse(formula: Formula, values: Sequence[Value], bound: Callable[[Cometric
         node, rate = nodes[main], None
         if isinstance(node, Divergence) and nodes[node.operands[0]] == Input(0):
             size = _diffusivity(ranges, factors, *node.operands[1:])
-            if size and not (isinstance(coefficient.known, float) and coefficient.known < 0):
-                coefficient = builder.apply("max", coefficient, 0.0)
-                rate = coefficient * size * bound(node.cometric)
+            if size:
+                backward = starts_negative(coefficient)
+                coefficient = coefficient if backward else magnitude(coefficient)
+                rate = builder.apply("max", coefficient, 0.0) * size * bound(node.cometric)
+                complete &= not backward
         elif node == Input(0):
             rate = builder.apply("abs", coefficient)
         # One step of du/dt = −u is stable, but says little.

@@ -139,6 +139,30 @@ def test_trained_coefficients_are_clamped(value):
         assert all(gradient.isfinite().all() for gradient in gradients)
 
 
+def test_a_trained_factor_that_starts_negative_is_not_dropped():
+    flow, u = (
+        "steps 8; du/dt = laplacian(u, isotropic(1)) - {}*tv(isotropic(2), 1)",
+        torch.rand(1, 1, 6, 7).double(),
+    )
+    assert_close(layer("R2", "param a = 0.5; " + flow.format("a"))(u), layer("R2", flow.format(0.5))(u))
+
+
+@pytest.mark.parametrize(
+    ("space", "flow", "value"),
+    [
+        ("R2", "a*laplacian(u, isotropic(1))", 0),
+        ("R2", "a*laplacian(u, isotropic(1))", -0.1),
+        ("M2", "tv(isotropic(2), 1, coherence = a)", -0.1),
+    ],
+)
+def test_a_coefficient_still_trains_once_it_has_reached_zero(space, flow, value):
+    model = layer(space, f"param a = 0.2; steps 8; du/dt = {flow}")
+    model.a.fill_(value)
+    with torch.enable_grad():
+        model(torch.rand(1, 1, *[8] * (space == "M2"), 6, 7).double()).square().sum().backward()
+    assert model.a.grad.abs() > 1e-3
+
+
 def test_derivatives_in_the_frame_of_m2():
     x, y = coordinates(9, 9)
     theta = torch.arange(64, dtype=torch.float64)[:, None, None] * math.pi / 32
