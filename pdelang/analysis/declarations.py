@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 
 import sympy
 
@@ -15,7 +16,7 @@ from pdelang.errors import SpecError
 from pdelang.geometry.invariants import family_basis, gram_matrix, invariant_members
 from pdelang.geometry.spaces import Space
 from pdelang.grammar import syntax
-from pdelang.grammar.spelling import listing
+from pdelang.grammar.spelling import listing, suggestion
 
 # Initial ranges for a round of length 1. Those of vectors are in samples.
 _WEIGHT_RANGE = (0.4, 1.5)
@@ -31,6 +32,8 @@ _CHOICES = frozenset({
     *vocabulary.ORDERS, *vocabulary.LAPLACIANS,
     "gauge",
 })  # fmt: skip
+# The coordinates, frames and differentials of any space.
+_SPACE_SYMBOL = re.compile(r"(d_?)?(x|y|z|s|theta|h\d+)|(A|omega)\d+")
 
 
 def alias(name: syntax.Name, node: syntax.Expression, scope: Scope) -> Alias:
@@ -48,7 +51,7 @@ def alias(name: syntax.Name, node: syntax.Expression, scope: Scope) -> Alias:
 
 
 def declare_term(definition: syntax.Definition, scope: Scope) -> Defined:
-    """Its body is checked at each call, where the space is known."""
+    """Only its names are checked now. The rest waits for a call, where the space is known."""
     name = definition.name
     if name.text in (*vocabulary.TERMS, *vocabulary.OPERATORS, *vocabulary.STEPS, *arithmetic.FUNCTIONS):
         raise SpecError(f"the name `{name.text}` is reserved", name.span)
@@ -58,7 +61,26 @@ def declare_term(definition: syntax.Definition, scope: Scope) -> Defined:
         if previous and previous.default and not parameter.default:
             message = f"`{parameter.name.text}` has no default, but follows an argument that has one"
             raise SpecError(message, parameter.name.span)
+    known = {*scope.names, *own.names, *vocabulary.RESERVED, *_CHOICES}
+    for node in (*(p.default for p in definition.parameters if p.default), definition.value):
+        _check_names(node, known)
     return Defined(name, definition, scope)
+
+
+def _check_names(node: syntax.Expression, known: set[str]) -> None:
+    callables = (*vocabulary.FLOWS, *vocabulary.OPERATORS, *arithmetic.FUNCTIONS)
+    for part in syntax.walk(node):
+        word = vocabulary.head(part)
+        if not isinstance(part, syntax.Name | syntax.Call) or word in known or _SPACE_SYMBOL.fullmatch(word):
+            continue
+        if isinstance(part, syntax.Name):
+            raise SpecError(f"unknown name `{word}`", part.span, suggestion(word, sorted(known)))
+        if word in vocabulary.TERMS:
+            hint = "name its result with `let` in the layer, and pass that as an argument"
+            raise SpecError(f"`{word}(...)` cannot be part of a `term`", part.span, (hint,))
+        if word not in callables:
+            notes = suggestion(word, (*callables, *sorted(known)))
+            raise SpecError(f"unknown term `{word}`", part.function.span, notes)
 
 
 def declare_param(statement: syntax.Param, scope: Scope) -> Variable:

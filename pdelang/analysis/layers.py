@@ -50,7 +50,7 @@ def read_file(items: Iterable[syntax.Item]) -> Iterator[Template]:
                 with depth_guard(item.name):
                     scope = scope.bind(define_semiring(item, scope))
             case _:
-                notes = ("outside a layer, a file holds only settings, `const` and `semiring`",)
+                notes = ("outside a layer, a file holds only settings, `const`, `term` and `semiring`",)
                 raise SpecError("this statement belongs inside a layer", item.span, notes)
 
 

@@ -122,3 +122,18 @@ def test_a_term_sees_neither_itself_nor_the_layers_names():
     for terms in ("term t(f) = t(f)", "term t(f) = f*v"):
         with pytest.raises(pdelang.SpecError, match="unknown"):
             pdelang.loads(text("R2", "let v = u^2; u = v + t(u)", terms))
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("t(G, eps) = tv(G, epss)", "unknown name `epss`.*did you mean `eps`"),
+        ("t(G) = laplacain(u, G)", "unknown term `laplacain`.*did you mean `laplacian`"),
+        ("t(k = zzz) = k*u", "unknown name `zzz`"),
+        ("t(G) = u - diffusion(G)", "cannot be part of a `term`"),
+    ],
+)
+def test_a_term_that_no_layer_calls_has_its_names_checked(term, message):
+    fine = "term fine(c) = c(u)*cos(theta)*d_x(A3(u)) + tv(diagonal(1, inf, pi), 1, gauge(1, 1), none)"
+    with pytest.raises(pdelang.SpecError, match=f"(?s){message}"):
+        pdelang.loads(text("R2", "u = 2*u", f"{fine}; term {term}"))
