@@ -34,11 +34,19 @@ def read_step(node: syntax.Call, field: Field, scope: Scope, settings: Settings,
             notes = ("elsewhere, `convolve` is the step with a trained kernel",)
             raise SpecError(f"`chebyshev` needs a field on S2, and this one has {field}", node.span, notes)
     elif kind in _READERS:
+        if kind == "chebyshev":
+            check_boundary(settings.boundary, node)
         return _READERS[kind](node, field, scope, grid)
     elif kind not in _PIXEL_BY_PIXEL:
         notes = (f"its steps are {listing([*_READERS, *_PIXEL_BY_PIXEL])}",)
         raise SpecError(f"S2 has no `{kind}`", node.span, notes)
     return READERS[kind](node, field, scope, settings)
+
+
+def check_boundary(boundary: ir.Boundary, place: syntax.Node) -> None:
+    if boundary != "edge":
+        notes = ("nothing flows through the rim of a partial sky, as with `boundary edge`",)
+        raise SpecError(f"S2 has no `boundary {boundary}`", place.span, notes)
 
 
 def _chebyshev(node: syntax.Call, field: Field, scope: Scope, grid: SphereGrid) -> Reading:

@@ -57,7 +57,7 @@ def graph(sphere: Sphere) -> Graph:
     if not result.weights.any():
         raise InputError(
             f"The Laplacian `{sphere.laplacian.kind}` joins no two pixels of {sphere}. "
-            "Give pixels that touch, or a wider `hkg`."
+            "Give pixels that touch in threes, or use a wider `hkg`."
         )
     return result
 

@@ -11,6 +11,7 @@ import numpy as np
 from pdelang import ir
 from pdelang.analysis import checked
 from pdelang.analysis.freezing import evaluate, freeze
+from pdelang.analysis.sphere_steps import check_boundary
 from pdelang.errors import SpecError
 from pdelang.expression import Entry, Expression, entries
 from pdelang.geometry import meshes
@@ -34,9 +35,7 @@ def sphere_term(
     grid, equation, span = evolution.grid, term.equation, term.node.span
     # The proof leaves no vector field but zero, which convection refuses.
     assert isinstance(grid, SphereGrid) and not isinstance(equation, checked.Convection)
-    if evolution.boundary != "edge":
-        notes = ("nothing flows through the rim of a partial sky, as with `boundary edge`",)
-        raise SpecError(f"S2 has no `boundary {evolution.boundary}`", span, notes)
+    check_boundary(evolution.boundary, term.node)
     squared = freeze(equation.metric[0, 0], layer.leaves)
     if isinstance(equation, checked.Diffusion):
         if equation.jacobian:

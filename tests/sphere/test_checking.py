@@ -62,6 +62,7 @@ def test_a_broken_symmetry_is_refused(body, phrase):
         ("healpix = 2", None, "lift(2)", "S2 has no `lift`"),
         ("healpix = 2", None, "spacing 2; mix(1)", "no `spacing`"),
         ("healpix = 2", None, "boundary zero; du/dt = diffusion(isotropic(1))", "no `boundary zero`"),
+        ("healpix = 2", None, "boundary zero; chebyshev(1)", "no `boundary zero`"),
         ("healpix = 2", None, "du/dt = diffusion(isotropic(1)) - u", "takes only named terms"),
         ("healpix = 2", None, "du/dt = diffusion(isotropic(1e9))", "would do nothing"),
         ("healpix = 2", None, "window 1; du/dt = dilation(isotropic(1))", "only the centre"),
