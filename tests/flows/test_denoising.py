@@ -1,12 +1,15 @@
 """The built-in specs, and the examples that use them."""
 
+import struct
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from PIL.PngImagePlugin import putchunk
 
 import pdelang
 
@@ -74,12 +77,39 @@ def test_denoise_finds_the_noise_and_stops_in_time(mode, white, run, tmp_path):
         (["flat.png", "--sigma", 25], "share of white"),
         (["flat.png", "-o", "flat.png"], "overwrite"),
         (["flat.png", "-o", "absent/out.png"], "Cannot write"),
+        (["flat.png", "-o", "flat.psd"], "Cannot write"),
+        (["flat.png", "-o", "deep.png"], "exists"),
+        (["deep.png", "-o", "kept.jpg", "--overwrite"], "Cannot write"),
+        (["stack.tif"], "several frames"),
+        (["colour.png"], "channels of 16 bits"),
+        (["colour.ppm"], "channels of 16 bits"),
     ],
 )
 def test_denoise_explains_bad_input(arguments, message, run, tmp_path):
     Image.new("L", (16, 16)).save(tmp_path / "flat.png")
+    Image.new("I;16", (16, 16)).save(tmp_path / "deep.png")
+    Image.new("L", (16, 16)).save(
+        tmp_path / "stack.tif", save_all=True, append_images=[Image.new("L", (16, 16))]
+    )
+    # Pillow writes neither.
+    (tmp_path / "colour.ppm").write_bytes(b"P6 16 16 65535\n" + bytes(16 * 96))
+    with (tmp_path / "colour.png").open("wb") as file:
+        file.write(b"\x89PNG\r\n\x1a\n")
+        putchunk(file, b"IHDR", struct.pack(">IIBBBBB", 16, 16, 16, 2, 0, 0, 0))
+        putchunk(file, b"IDAT", zlib.compress(bytes(16 * 97)))
+        putchunk(file, b"IEND")
+    (tmp_path / "kept.jpg").write_text("kept")
     with pytest.raises(SystemExit, match=message):
         run("denoise", *arguments)
+    assert (tmp_path / "kept.jpg").read_text() == "kept"
+
+
+def test_denoise_keeps_transparency_and_ignores_a_blank_border(run, tmp_path):
+    pixels = (128 + 20 * np.random.default_rng(0).standard_normal((32, 64, 4))).astype(np.uint8)
+    pixels[:, :30] = 0
+    Image.fromarray(pixels).save(tmp_path / "cut.png")
+    assert float(run("denoise", "cut.png").split()[1].rstrip(",")) == pytest.approx(20 / 255, rel=0.1)
+    assert (np.array(Image.open(tmp_path / "cut_denoised.png"))[..., 3] == pixels[..., 3]).all()
 
 
 def test_total_variation_beats_diffusion_on_the_crossing_and_keeps_both_peaks(run, tmp_path):
