@@ -143,7 +143,10 @@ def _plot(options: argparse.Namespace) -> int:
     if options.output.suffix[1:].lower() not in formats:
         raise InputError(f"{options.output} must end in one of {', '.join(formats)}.")
     options.output.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(options.output)
+    try:
+        figure.savefig(options.output)
+    except RuntimeError as error:
+        raise InputError(f"cannot write {options.output}: {error}") from error
     print(options.output)
     return 0
 

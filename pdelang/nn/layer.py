@@ -144,6 +144,8 @@ class Layer(nn.Module):
         """Draws the kernels, metric balls and velocities of some channels, by default the first six."""
         if self._recipe is None:
             raise InputError("Only a layer that a spec has built can be plotted.")
+        if any(parameter.is_meta for parameter in self.parameters()):
+            raise InputError("A layer on the meta device has no values to plot.")
         return draw(self.program.name, sketches(self, build(self._recipe)), channels)
 
     def _get_name(self) -> str:

@@ -37,6 +37,12 @@ def test_the_plot_shows_the_trained_values():
     np.testing.assert_allclose(sketches(layer, build(layer._recipe))[2].values[1, 0], expected)
 
 
+def test_a_flow_shows_its_metric_ball():
+    (row,) = pdelang.builtin("denoise").TotalVariation(1, lateral="inf", stiffness=4).plot().subfigs
+    reaches = [line.get_xydata().max(0) for line in row.axes[0].lines]
+    np.testing.assert_allclose(reaches, [[1, 0], [1, 0.25]], atol=2e-3)
+
+
 @pytest.mark.parametrize("value", [0.0, 1e30, float("nan")])
 def test_degenerate_parameters_are_drawn(value):
     layer = layer_of("metric G = diagonal; window 3; du/dt = dilation(G)", "R2", "T(2)")
@@ -47,6 +53,8 @@ def test_degenerate_parameters_are_drawn(value):
 def test_refusals(monkeypatch):
     with pytest.raises(pdelang.InputError, match="no kernel, metric or vector"):
         layer_of("project(max)").plot()
+    with pytest.raises(pdelang.InputError, match="meta device"):
+        pdelang.builtin("denoise").TrainedFlow(1).to("meta").plot()
     for channels in ([2], [], 1, [0.5], "0"):
         with pytest.raises(pdelang.InputError, match="channels from 0 to 1"):
             layer_named("Line").plot(channels)
