@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from pdelang.analysis.freezing import evaluate
 from pdelang.analysis.identities import C, holds
-from pdelang.expression import Call, Expression, Number
+from pdelang.expression import Call, Expression, Number, walk
 from pdelang.ir.algebra import A, Algebra, B
 
 Operation: TypeAlias = Callable[[Any, Any], Any]
@@ -90,12 +90,22 @@ def drawn(algebra: Algebra) -> NDArray[np.float64]:
     return np.random.default_rng(0).uniform(start, end, (3, _DRAWS))
 
 
+def _near_constants(algebra: Algebra) -> NDArray[np.float64]:
+    """`[count, 3]`: at and around the definition's own numbers, where its formulas change their ways."""
+    written = [node.value for node in (*walk(algebra.add), *walk(algebra.mul)) if isinstance(node, Number)]
+    constants = [*written, algebra.zero, algebra.one, *algebra.domain, 1]
+    with np.errstate(over="ignore"):
+        near = np.outer(constants, [1, 0.5, 2, -1, -0.5, -2]).clip(*algebra.domain)
+    return np.random.default_rng(0).choice(np.unique(near[np.isfinite(near)]), (_DRAWS, 3))
+
+
 def samples(algebra: Algebra) -> NDArray[np.float64]:
-    """Plain numbers, then random ones, then `zero` and `one` among others."""
+    """Plain numbers, then random ones, then `zero` and `one` among others, then the definition's own."""
     plain = [value for value in _PLAIN if algebra.domain[0] <= value <= algebra.domain[1]]
     random = drawn(algebra).T
     units = [*(plain or random[0])[:3], algebra.zero, algebra.one]
-    return np.array([*itertools.product(plain, repeat=3), *random, *itertools.product(units, repeat=3)]).T
+    general = [*itertools.product(plain, repeat=3), *random, *itertools.product(units, repeat=3)]
+    return np.concatenate([general, _near_constants(algebra)]).T
 
 
 def numeric(expression: Expression) -> Operation:
@@ -106,9 +116,10 @@ def refute(algebra: Algebra) -> Counterexample | None:
     values, add, mul = samples(algebra), _stable_add(algebra), numeric(algebra.mul)
     size = np.where(np.isfinite(values), np.abs(values), 0).max(axis=0)
     low, high = algebra.domain
+    slack = _TOLERANCE * (min(1, high - low) + size)
     for name, operation in (("add", add), ("mul", mul)):
         result = operation(*values[:2]) + np.zeros_like(size)
-        outside = ~((result >= low - _TOLERANCE) & (result <= high + _TOLERANCE))
+        outside = ~((result >= low - slack) & (result <= high + slack))
         if (wrong := outside & (~np.isnan(result) | (size <= _MODERATE))).any():
             at = int(wrong.argmax())
             text = f"with {_given(values[:2, at])}, {name}(a, b) is {result[at]:.10g}"
@@ -116,7 +127,7 @@ def refute(algebra: Algebra) -> Counterexample | None:
     for name, law in LAWS.items():
         left, right, _ = np.broadcast_arrays(*law(Words(add, mul, algebra.zero, algebra.one, *values)), size)
         with np.errstate(all="ignore"):
-            equal = np.isclose(left, right, rtol=_TOLERANCE, atol=_TOLERANCE * (1 + size))
+            equal = np.isclose(left, right, rtol=_TOLERANCE, atol=slack)
         # Large numbers may overflow on one side only.
         if (wrong := ~equal & ((size <= _MODERATE) | (np.isfinite(left) & np.isfinite(right)))).any():
             at, (first, second) = int(wrong.argmax()), law(_TEXT)

@@ -59,6 +59,11 @@ def test_the_report_tells_tested_laws_from_proved_ones():
         (("max(a, b)", "log(a*b)", 0, 1), "mul stays within"),
         # Wrong only far from the numbers that random draws reach.
         (("max(a, b)", "min(a + b, 5000)", "-inf", 0), "mul is associative"),
+        # Wrong only at and beyond the definition's own numbers.
+        (("max(a, b)", "min(a, b)", 0, 20, "domain = [0, 100]"), "one is neutral"),
+        (("max(a, b)", "min(a, b)", "-inf", 1e7), "one is neutral"),
+        (("max(a, b)", "a*b", 0, 1, "domain = [0, 1.2]"), "mul stays within"),
+        (("a + b", "a + b", 0, 1e-12, "domain = [0, 1e-10]"), "add stays within"),
     ],
 )
 def test_each_law_can_fail(definition, law):
