@@ -40,6 +40,19 @@ semiring raised {
     zero = -inf
     one = -1
 }
+semiring offset {
+    add(a, b) = a + b + 1
+    mul(a, b) = a + b + a * b
+    zero = -1
+    one = 0
+}
+semiring cheapest {
+    add(a, b) = min(a, b)
+    mul(a, b) = a * b
+    zero = inf
+    one = 1
+    domain = [1, inf]
+}
 """
 
 

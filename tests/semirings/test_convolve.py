@@ -120,3 +120,15 @@ def test_it_commutes_with_quarter_turns_and_mirrors(interpreter, group):
     actions = [lambda v: torch.rot90(v, 1, (-1, -2)).roll(2, 2), lambda v: v.flip(2, -2).roll(1, 2)]
     for act in actions[: 1 + (group == "E(2)")]:
         assert_close(interpreter.run(layer, act(u)), act(interpreter.run(layer, u)))
+
+
+@pytest.mark.parametrize("semiring", ["offset", "cheapest"])
+def test_the_reference_has_the_right_gradients_in_unusual_semirings(semiring, interpreter):
+    """In `offset` every term has the slope 1. In `cheapest` the margins have an infinite slope."""
+    layer = layer_of(f"boundary zero; convolve(3, 2, semiring = {semiring})", 2, "R1", "T(1)", torch.float64)
+    u, weight = (2 + torch.rand(shape, dtype=torch.float64) for shape in ((1, 2, 4), (2, 2, 3)))
+    with interpreter.active():
+        assert torch.autograd.gradcheck(
+            lambda u, weight: torch.func.functional_call(layer, {"convolve.weight": weight}, u),
+            (u.requires_grad_(), weight.requires_grad_()),
+        )

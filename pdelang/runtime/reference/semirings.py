@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from pdelang.expression import Expression
 from pdelang.ir import Correlation, Product
-from pdelang.ir.algebra import Algebra
+from pdelang.ir.algebra import LINEAR, Algebra
 from pdelang.runtime.reference.expressions import evaluate
 from pdelang.runtime.reference.stencils import extend
 
@@ -18,6 +19,15 @@ from pdelang.runtime.reference.stencils import extend
 def _apply(expression: Expression | None, a: Tensor, b: Tensor) -> Tensor:
     assert expression is not None
     return evaluate(expression, {}, (a, b), a)
+
+
+def _times(algebra: Algebra, weight: Tensor, field: Tensor) -> Tensor:
+    """At an infinite `zero`, `mul` may have no finite slope, which would turn a gradient of 0 into NaN."""
+    term = _apply(algebra.mul, weight, field)
+    if math.isfinite(algebra.zero) or (algebra.plain and algebra.mul != LINEAR.mul):
+        return term
+    absent = field == algebra.zero
+    return torch.where(absent, term.detach(), _apply(algebra.mul, weight, field.where(~absent, 1)))
 
 
 def summed(algebra: Algebra, terms: Tensor, axis: int) -> Tensor:
@@ -56,7 +66,8 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return grad * _apply(ctx.share, *ctx.saved_tensors), None
+        terms, total = ctx.saved_tensors
+        return (grad * _apply(ctx.share, terms, total)).expand_as(terms), None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
@@ -65,7 +76,7 @@ class _Sum(torch.autograd.Function):
 
 def multiply(product: Product, inputs: Sequence[Tensor]) -> Tensor:
     u, weight = inputs
-    terms = _apply(product.algebra.mul, weight.reshape(*weight.shape, *[1] * (u.dim() - 2)), u.unsqueeze(1))
+    terms = _times(product.algebra, weight.reshape(*weight.shape, *[1] * (u.dim() - 2)), u.unsqueeze(1))
     return summed(product.algebra, terms, 2)
 
 
@@ -101,12 +112,10 @@ def correlate(correlation: Correlation, inputs: Sequence[Tensor]) -> Tensor:
                 offset in own and n < len(row) for own, row in zip(numbers, correlation.sources, strict=True)
             ]
             if all(present):
-                term = _apply(algebra.mul, weight, read)
+                term = _times(algebra, weight, read)
             else:
                 mask = torch.tensor(present, device=u.device).reshape(-1, *[1] * dimensions)
-                term = _apply(algebra.mul, weight.where(mask, 1), read.where(mask, 1)).where(
-                    mask, algebra.zero
-                )
+                term = _times(algebra, weight.where(mask, 1), read.where(mask, 1)).where(mask, algebra.zero)
             terms = [terms[0] + term] if terms and algebra.reduction == "sum" else [*terms, term]
         sums.append(summed(algebra, torch.stack(terms), 0))
     out = summed(algebra, summed(algebra, torch.stack(sums), 0), 2)
