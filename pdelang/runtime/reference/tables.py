@@ -95,7 +95,9 @@ def _radial(
     elif kind == "log":
         weight = weight - (mu * weight).logsumexp(-1, keepdim=True) / mu
     for entry in radial.entries:
-        weight = torch.where(evaluate(entry, parameters, (), weight).isnan(), math.nan, weight)
+        # This also keeps a parameter without any slope in the graph, as the kernels do.
+        value = evaluate(entry, parameters, (), weight)
+        weight = torch.where(value.isnan(), value, weight)
     return weight
 
 
