@@ -30,7 +30,7 @@ def milliseconds(work: Callable[[], object], device: str, seconds: float = 1.0) 
     return 1e3 * statistics.median(batch(calls) for _ in range(max(3, min(15, int(seconds / once)))))
 
 
-def side_by_side(works: Sequence[Callable[[], object]], seconds: float = 1.0, rounds: int = 3) -> list[float]:
+def side_by_side(works: Sequence[Callable[[], object]], seconds: float = 1.0, rounds: int = 5) -> list[float]:
     """CPU times, taken by turns, so that a change in the machine's pace meets them all."""
     times = [[milliseconds(work, "cpu", seconds / rounds) for work in works] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*times, strict=True)]

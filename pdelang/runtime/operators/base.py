@@ -77,7 +77,10 @@ class Operator(Differentiable, Generic[Primitive]):
 
     def chunks(self, outer: int, points: int, blocks: int = 8192) -> tuple[int, int]:
         """Divides `outer` runs of `points` into tasks, about `blocks` on a GPU: their size, and how many."""
-        size = min(round_up(outer * points // blocks + 1, THREADS), 1 << 14) if self.on_gpu else 2048
+        if self.on_gpu:
+            size = min(round_up(outer * points // blocks + 1, THREADS), 1 << 14)
+        else:
+            size = min(round_up(outer * points // (4 * torch.get_num_threads()) + 1, 2048), 8192)
         return size, outer * -(-points // size)
 
     def parameter_gradients(self, partials: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
