@@ -8,7 +8,7 @@ from torch import Tensor
 from pdelang.errors import InputError
 from pdelang.ir import LARGEST_EXTENT, Program
 from pdelang.nn.point import as_rows
-from pdelang.runtime.dispatch import KERNEL_DTYPES
+from pdelang.runtime.operators.base import KERNEL_DTYPES
 
 # Layers compute these in float32.
 NARROW_DTYPES = (torch.float16, torch.bfloat16)

@@ -15,6 +15,7 @@ from pdelang.nn.checks import checked_parameter
 from pdelang.runtime import dispatch
 from pdelang.runtime.backends import Engine
 from pdelang.runtime.description import describe
+from pdelang.runtime.operators.base import KERNEL_DTYPES
 from pdelang.runtime.operators.norm import NORMALISE
 
 _NORMS = {3: nn.BatchNorm1d, 4: nn.BatchNorm2d, 5: nn.BatchNorm3d}
@@ -73,7 +74,7 @@ def normalise(name: str, norm: nn.Module, u: Tensor) -> Tensor:
     if type(norm) in _NORMS.values() and norm.training and u.numel() == u.shape[1]:
         raise InputError(f"In training, {name} expected several values in each channel, got {list(u.shape)}.")
     large = not torch.compiler.is_compiling() and u.numel() >= SMALLEST_GENERATED
-    if large and (state := state_of(norm, u.shape[1], u)):
+    if large and u.dtype in KERNEL_DTYPES and (state := state_of(norm, u.shape[1], u)):
         if not norm.training:
             return dispatch.run(NORMALISE, _NORMALISE, (u, state.mean, state.running_scale(), state.bias))
         if engine := state.training_engine(u):

@@ -19,7 +19,7 @@ from pdelang.runtime import cpu, reference
 from pdelang.runtime.backends import Engine, choice, engine_for
 from pdelang.runtime.description import parse
 from pdelang.runtime.operators.bank import BankOperator
-from pdelang.runtime.operators.base import Differentiable, Operator
+from pdelang.runtime.operators.base import KERNEL_DTYPES, Differentiable, Operator
 from pdelang.runtime.operators.correlation import CorrelationOperator
 from pdelang.runtime.operators.evolve import EvolveOperator
 from pdelang.runtime.operators.flow import FlowOperator
@@ -43,7 +43,6 @@ _OPERATORS: dict[type, type[Operator[Any]]] = {
     Rescale: RescaleOperator,
     **GRAPH_OPERATORS,
 }
-KERNEL_DTYPES = (torch.float32, torch.float64)
 
 
 def run(primitive: Generated, description: str, inputs: Sequence[Tensor]) -> Tensor:
@@ -103,8 +102,6 @@ def _is_traced(inputs: Sequence[Tensor]) -> bool:
 
 @cache
 def _operator(description: str, engine: Engine, dtype: torch.dtype) -> Operator[Any]:
-    if dtype not in KERNEL_DTYPES:
-        raise InputError(f"Kernels take float32 or float64, got {dtype}. Call the layer, which converts it.")
     primitive = parse(description)
     return _OPERATORS[type(primitive)](primitive, engine, dtype)
 

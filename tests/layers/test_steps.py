@@ -187,3 +187,11 @@ def test_a_lift_has_one_coefficient_per_sample_and_works_on_any_size():
     layer = layer_of("lift(4)")
     assert list(layer.state_dict()) == ["lift.weight"] and layer.lift.weight.shape == (4, 2, 7, 7)
     assert layer(torch.ones(1, 2, 1, 2, dtype=torch.float64)).shape == (1, 4, 8, 1, 2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("training", [True, False])
+def test_a_large_batch_norm_in_half_precision(dtype, training):
+    layer = layer_of("batchnorm()", dtype=dtype).train(training)
+    u = torch.randn(1, 2, 8, 256, 256).to(dtype)
+    assert_close(layer(u), torch.nn.BatchNorm3d(2).to(dtype).train(training)(u))

@@ -13,6 +13,7 @@ from torch import Tensor
 from pdelang.codegen.dialect import THREADS, WIDE_THREADS, Dialect
 from pdelang.codegen.render import Generated, render
 from pdelang.codegen.tiling import round_up
+from pdelang.errors import InputError
 from pdelang.runtime import reference
 from pdelang.runtime.backends import Engine, Module
 
@@ -20,6 +21,7 @@ Primitive = TypeVar("Primitive", bound=Generated)
 Argument: TypeAlias = Tensor | int | float | None
 Gradients: TypeAlias = list[Tensor | None]
 
+KERNEL_DTYPES = (torch.float32, torch.float64)
 _NUMBERS = (int, float)
 WINNER_TYPES = {1: torch.uint8, 2: torch.int16}
 
@@ -46,6 +48,10 @@ class Operator(Differentiable, Generic[Primitive]):
     """The kernels of one primitive, on one device and for one dtype."""
 
     def __init__(self, primitive: Primitive, engine: Engine, dtype: torch.dtype) -> None:
+        if dtype not in KERNEL_DTYPES:
+            raise InputError(
+                f"Kernels take float32 or float64, got {dtype}. Call the layer, which converts it."
+            )
         self.primitive = primitive
         self.engine = engine
         self.on_gpu = engine.target == "cuda"
