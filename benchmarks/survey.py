@@ -122,7 +122,9 @@ def summary(rows: list[Row]) -> list[object]:
     for row in rows:
         if row.backward and row.variant != "usual":
             relative = row.milliseconds / both.milliseconds * math.prod(both.shape) / math.prod(row.shape)
-            cells.append(round(row.milliseconds, 2) if row.variant == "tiny" else round(relative, 1))
+            # On `point`, a batch of 1 is the tiny input.
+            shown = "" if row.variant == "batch 1" and len(row.shape) == 2 else round(relative, 1)
+            cells.append(round(row.milliseconds, 2) if row.variant == "tiny" else shown)
     return cells
 
 
