@@ -26,7 +26,9 @@ def python(*arguments, environment):
 @pytest.mark.parametrize("target", ["cpu", "bindings"])
 @pytest.mark.parametrize("family", ["layers", "semirings", "flows", "sphere"])
 def test_no_kernel_leaves_its_buffers(family, target):
-    flags = {"CXX": "g++", "PDELANG_CPU_FLAGS": "-march=native -O1 -fsanitize=address"}
+    # Checks made by calls are the same, and compile in half the time.
+    sanitized = "-march=native -O1 -fsanitize=address --param asan-instrumentation-with-call-threshold=0"
+    flags = {"CXX": "g++", "PDELANG_CPU_FLAGS": sanitized}
     assert "swept" in python("-m", f"tests.{family}.sweep", target, environment=asan_environment() | flags)
 
 
