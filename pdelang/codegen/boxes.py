@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from pdelang.codegen.tiling import Triple, offset_of, radii_of, round_up
+from pdelang.codegen.tiling import LANES, Triple, offset_of, radii_of, round_up
 from pdelang.ir import Interpolation, Radial, Stencil
 
-# The widest vector and the tallest register block of any CPU, so that one source serves them all.
-_LANES, _ROWS = 16, 8
+# The tallest register block of any CPU, so that one source serves them all.
+_ROWS = 8
 _BOX_BYTES = 320 << 10
 # A block's folded pairs should stay in the L1 cache, and still pay while they fit in the L2.
 _FOLDED_POINTS, _MOST_FOLDED = 4, 2048
@@ -40,12 +40,12 @@ class Box:
 
     @cached_property
     def pitch(self) -> int:
-        return round_up(self._extent(2, _LANES * (_ROWS if self.tile[1] == 1 else 1)), _LANES)
+        return round_up(self._extent(2, LANES * (_ROWS if self.tile[1] == 1 else 1)), LANES)
 
     @cached_property
     def plane(self) -> int:
         """With room for a store that overruns the last row."""
-        return (1 if self.tile[1] == 1 else self._extent(1, _ROWS)) * self.pitch + _LANES
+        return (1 if self.tile[1] == 1 else self._extent(1, _ROWS)) * self.pitch + LANES
 
     @cached_property
     def planes(self) -> int:
@@ -54,15 +54,15 @@ class Box:
     @cached_property
     def lead(self) -> int:
         """Unused elements in front, which align the tile's first column."""
-        return -self.radii[2] % _LANES
+        return -self.radii[2] % LANES
 
     @cached_property
     def elements(self) -> int:
-        return self.slots * self.planes * self.plane + 2 * _LANES
+        return self.slots * self.planes * self.plane + 2 * LANES
 
     @cached_property
     def scratch_elements(self) -> int:
-        return 2 * self.elements + 2 * self.slots * self.pairs * self.folded_points * _LANES
+        return 2 * self.elements + 2 * self.slots * self.pairs * self.folded_points * LANES
 
 
 def box_of(stencil: Stencil, dimensions: int, real_bytes: int) -> Box:

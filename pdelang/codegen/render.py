@@ -104,7 +104,7 @@ def _environment() -> jinja2.Environment:
         WIDE_THREADS=WIDE_THREADS,
         product=math.prod,
         moment_tile=plans.moment_tile,
-        FLOW_PAD=sweeps.PAD,
+        FLOW_PAD=tiling.LANES,
         plan_flow=sweeps.plan_flow,
         index_bytes=semiring_plans.index_bytes,
         plan_correlation=semiring_plans.plan_correlation,

@@ -15,8 +15,6 @@ from pdelang.codegen.stages import Staged
 from pdelang.expression import Entry, Input
 from pdelang.ir.graph import Graph
 
-# A row in the CPU's rings is padded by this, which is the most lanes that a pack has.
-PAD = 16
 _SHARED_BYTES = 48 * 1024
 # The points of a CUDA block, from x on, with a thread for each. The first that fits is taken.
 _BLOCKS: dict[int, list[tuple[int, ...]]] = {

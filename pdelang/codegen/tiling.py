@@ -1,4 +1,4 @@
-"""How the GPU divides a stencil's work. Triples are (z, y, x), whatever the dimension."""
+"""Tiles, and how the GPU divides a stencil's work. Triples are (z, y, x), whatever the dimension."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from pdelang.ir import Radial, Stencil, Tap
 Triple: TypeAlias = tuple[int, int, int]
 
 WARP = 32
+# Of the widest vector of any CPU. Buffers are padded by it, so that one source serves them all.
+LANES = 16
 STRIP_POINTS = 8
 
 _SHARED_BYTES = (48 << 10) - 256

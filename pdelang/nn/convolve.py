@@ -12,12 +12,13 @@ from torch import Tensor
 from pdelang import ir
 from pdelang.ir.algebra import LINEAR
 from pdelang.nn.checks import checked_parameter
-from pdelang.nn.kernel import CORRELATE, TrainedKernel
+from pdelang.nn.kernel import TrainedKernel
 from pdelang.nn.margins import cropped, padded
 from pdelang.nn.semirings import initialise_fairly, within_domain
 from pdelang.runtime import dispatch
 from pdelang.runtime.description import describe
 from pdelang.runtime.reference.semirings import summed
+from pdelang.runtime.reference.spatial import CORRELATE
 
 # A block may read this many times the fibres that one of its outputs needs. Torch's convolution is so much
 # slower with few output channels that it pays to multiply by some zeros.

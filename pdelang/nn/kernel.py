@@ -11,8 +11,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-CORRELATE = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
-
 
 class TrainedKernel(nn.Module):
     """The basis and other `arrays` become buffers, which stay out of `state_dict`."""

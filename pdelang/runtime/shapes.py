@@ -56,15 +56,18 @@ def _check_fields(primitive: Evolve | Flow | Pointwise | Project, inputs: Sequen
     for field in inputs[1:fields]:
         if field.shape != u.shape or field.dtype != u.dtype or field.device != u.device:
             raise _misfit(primitive, f"each field to be {list(u.shape)}, {u.dtype}, like the first", field)
-    if isinstance(primitive, Pointwise):
-        return
-    if u.shape[2 : -primitive.layout.dimensions] != primitive.layout.fibre_shape or (
-        u.dim() < 2 + primitive.layout.dimensions
+    if not isinstance(primitive, Pointwise):
+        _check_layout(primitive, u, may_be_empty=True)
+
+
+def _check_layout(primitive: Evolve | Flow | Project | Correlation, u: Tensor, may_be_empty: bool) -> None:
+    fibres, dimensions = primitive.layout.fibre_shape, primitive.layout.dimensions
+    if (
+        u.shape[2:-dimensions] != fibres
+        or u.dim() < 2 + dimensions
+        or (not may_be_empty and 0 in u.shape[-dimensions:])
     ):
-        layout = primitive.layout
-        raise _misfit(
-            primitive, f"the fibres {list(layout.fibre_shape)} and {layout.dimensions} spatial axes", u
-        )
+        raise _misfit(primitive, f"the fibres {list(fibres)} and {dimensions} spatial axes", u)
 
 
 def _check_weighted(primitive: Product | Correlation, inputs: Sequence[Tensor]) -> None:
@@ -75,16 +78,9 @@ def _check_weighted(primitive: Product | Correlation, inputs: Sequence[Tensor]) 
         if u.dim() != 2 if primitive.features_last else u.dim() < 3:
             raise _misfit(primitive, "2 axes" if primitive.features_last else "at least 3 axes", u)
     else:
-        layout, channels = primitive.layout, primitive.in_channels
+        channels = primitive.in_channels
         shapes = [primitive.table_shape, primitive.table_shape[:1]][: 1 + primitive.bias]
-        spatial = u.shape[2 + len(layout.fibre_shape) :]
-        if (
-            u.shape[2 : -layout.dimensions] != layout.fibre_shape
-            or len(spatial) != layout.dimensions
-            or 0 in spatial
-        ):
-            expected = f"the fibres {list(layout.fibre_shape)} and {layout.dimensions} spatial axes"
-            raise _misfit(primitive, expected, u)
+        _check_layout(primitive, u, may_be_empty=False)
     if u.shape[1] != channels:
         raise _misfit(primitive, f"{primitive.in_channels} channels", u)
     for parameter, shape in zip(inputs[1:], shapes, strict=True):

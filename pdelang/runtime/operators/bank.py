@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pdelang.codegen.spatial import BANK_GROUP, bank_chunk, bank_features
-from pdelang.codegen.tiling import round_up
+from pdelang.codegen.tiling import LANES, round_up
 from pdelang.ir import Bank
 from pdelang.runtime.memory import fresh
 from pdelang.runtime.operators.base import Argument, Gradients, Operator
@@ -60,5 +60,5 @@ class BankOperator(Operator[Bank]):
 
     def _launch(self, kernel: str, tasks: int, u: Tensor, out: Tensor, *arguments: Argument) -> None:
         workers = torch.get_num_threads()
-        scratch = u.new_empty(workers * (self.features + 2 * BANK_GROUP) * (self.chunk + 16))
+        scratch = u.new_empty(workers * (self.features + 2 * BANK_GROUP) * (self.chunk + LANES))
         self.launch(kernel, tasks, *(1, 1, *out.shape[3:])[-3:], u, scratch, *arguments, workers=workers)

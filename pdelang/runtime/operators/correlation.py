@@ -11,13 +11,12 @@ from torch import Tensor
 
 from pdelang.codegen.dialect import THREADS
 from pdelang.codegen.semiring_plans import CorrelationPlan, plan_correlation
+from pdelang.codegen.tiling import LANES
 from pdelang.ir import Correlation
 from pdelang.ir.algebra import LINEAR
 from pdelang.runtime.memory import fresh
 from pdelang.runtime.operators.base import Argument, Gradients
 from pdelang.runtime.operators.semiring import SemiringOperator, added
-
-_WIDEST_PACK = 16
 
 
 class CorrelationOperator(SemiringOperator[Correlation]):
@@ -117,7 +116,7 @@ class CorrelationOperator(SemiringOperator[Correlation]):
     def _padded(self, kernel: str, u: Tensor, reaches: int, *flag: Tensor | None) -> Tensor:
         depth, height, width = self._grown(u, reaches)
         slabs = self._volumes(u) * depth
-        padded = fresh(u, ((slabs * height + self.plan.rows) * width + _WIDEST_PACK,))
+        padded = fresh(u, ((slabs * height + self.plan.rows) * width + LANES,))
         span, tasks = self.lines(slabs, height * width)
         self.launch(kernel, tasks, span, *self._sizes(u), u, padded, *flag)
         return padded

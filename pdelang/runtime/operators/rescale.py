@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pdelang.codegen.spatial import RESCALED_ROWS
-from pdelang.codegen.tiling import round_up
+from pdelang.codegen.tiling import LANES, round_up
 from pdelang.ir import Rescale
 from pdelang.runtime.memory import fresh
 from pdelang.runtime.operators.base import Argument, Gradients, Operator
@@ -46,10 +46,10 @@ class RescaleOperator(Operator[Rescale]):
     ) -> None:
         olds, news = ((1, 1, *one.shape[-self.primitive.dimensions :])[-3:] for one in (u, out))
         axes = [(old, new, self._taps(old, new, transposed)) for old, new in zip(olds, news, strict=True)]
-        tables = u.new_empty(sum((taps + 2) * round_up(new, 16) for _, new, taps in axes))
+        tables = u.new_empty(sum((taps + 2) * round_up(new, LANES) for _, new, taps in axes))
         shape = [tables, *(number for axis in axes for number in axis)]
         self.launch("build_tables", len(axes), *shape, int(transposed), workers=1)
-        workers, lines = torch.get_num_threads(), 2 * RESCALED_ROWS * (round_up(olds[2], 16) + 16)
+        workers, lines = torch.get_num_threads(), 2 * RESCALED_ROWS * (round_up(olds[2], LANES) + LANES)
         scratch = u.new_empty(workers * lines)
         self.launch(kernel, tasks, *shape, self._planes(u), scratch, lines, u, *arguments, workers=workers)
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from pdelang.codegen.dialect import THREADS
-from pdelang.codegen.sweeps import PAD, Sweep
-from pdelang.codegen.tiling import round_up
+from pdelang.codegen.sweeps import Sweep
+from pdelang.codegen.tiling import LANES, round_up
 from pdelang.runtime.backends import Module
 from pdelang.runtime.operators.base import strided
 
@@ -30,10 +30,10 @@ class Launcher:
             most = max(slabs // (_SLABS_PER_HALO * (sweep.halo + 1)), 1)
             per_field = min(threads // math.gcd(threads, images * channels), most)
             self._threads = min(threads, images * channels * per_field)
-            slab = math.prod(extents[1:-1]) * fibres * round_up(extents[0] + PAD, PAD)
+            slab = math.prod(extents[1:-1]) * fibres * round_up(extents[0] + LANES, LANES)
             # Lanes past a row's end read this too, and stray subnormal numbers would slow them.
             self._scratch = like.new_zeros(
-                self._threads * (sum(r.slabs for r in sweep.rings.values()) * slab + PAD)
+                self._threads * (sum(r.slabs for r in sweep.rings.values()) * slab + LANES)
             )
         elif sweep.block:
             useful = (width - 2 * sweep.halo for width in sweep.block)
