@@ -30,7 +30,7 @@ SWEPT, SANITIZER = ("layers", "semirings", "flows", "sphere"), "compute-sanitize
 HEADERS = {
     "layers": ["Work", "Pass", "Time (ms)", "Launches"],
     "kernels": ["Work", "Kernel", "Launches", "Time (µs)"],
-    "tiles": ["Tile", "dilation (ms)", "with winners", "unpruned", "diffusion"],
+    "tiles": ["Tile", "dilation (ms)", "with winners", "unpruned", "diffusion", "CDE layer"],
     "family": families.HEADER,
     "products": semiring_layers.PRODUCT_HEADER,
     "sphere": sphere_cases.HEADER,
@@ -163,7 +163,7 @@ def main() -> int:
     parser.add_argument("--parts", nargs="*", choices=[*PARTS, "kernels"], default=PARTS)
     parser.add_argument("--peer", choices=["compiled", "eager", "none"], help="default: compiled")
     parser.add_argument("--families", nargs="*", choices=families.BODIES, default=list(families.BODIES))
-    parser.add_argument("--tiles", nargs="*", default=[], metavar="ROWS,THREADS,JOBS,BLOCKS")
+    parser.add_argument("--tiles", nargs="*", default=[], metavar="ROWS,THREADS,JOBS,BLOCKS[,INLINED]")
     parser.add_argument("--commit", help="for a copy of the tree that has no git history")
     parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for gpu.md and gpu.log")
     options = parser.parse_args()

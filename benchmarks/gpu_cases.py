@@ -97,6 +97,7 @@ class Cases:
         assert default is not None
         dilation, diffusion = (families.family(name, u).layer for name in ("dilation", "diffusion"))
         works = [forward(dilation, u), lambda: dilation(u), forward(dilation, 100 * u), forward(diffusion, u)]
+        works.append(forward(networks.build("pdelang", "CDE layer", u.shape[1]).to(self.device).eval(), u))
         engines = [replace(default, tile=TileShape(*map(int, shape.split(",")))) for shape in shapes]
         for engine in engines:
             with pdelang.backend(engine):

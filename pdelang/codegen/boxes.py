@@ -12,7 +12,7 @@ from pdelang.ir import Interpolation, Radial, Stencil
 _ROWS = 8
 _BOX_BYTES = 320 << 10
 # A block's folded pairs should stay in the L1 cache, and still pay while they fit in the L2.
-_FOLDED_POINTS, _MOST_FOLDED = 4, 2048
+FOLDED_POINTS, _MOST_FOLDED = 4, 2048
 _TILES: dict[int, list[Triple]] = {
     1: [(1, 1, 2048)],
     2: [(1, 64, 128), (1, 32, 128), (1, 32, 64), (1, 16, 64)],
@@ -33,7 +33,6 @@ class Box:
     slots: int
     gathers: bool = False
     pairs: int = 0
-    folded_points: int = _FOLDED_POINTS
 
     def _extent(self, axis: int, block: int) -> int:
         return round_up(self.tile[axis] + 2 * self.gathers * self.radii[axis], block) + 2 * self.radii[axis]
@@ -62,7 +61,7 @@ class Box:
 
     @cached_property
     def scratch_elements(self) -> int:
-        return 2 * self.elements + 2 * self.slots * self.pairs * self.folded_points * LANES
+        return 2 * self.elements + 2 * self.slots * self.pairs * FOLDED_POINTS * LANES
 
 
 def box_of(stencil: Stencil, dimensions: int, real_bytes: int) -> Box:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import bisect
-import itertools
 import re
 from dataclasses import dataclass
 from functools import cached_property
 
 from pdelang.codegen import boxes, tiling
 from pdelang.codegen.dialect import Dialect, winner_bytes
+from pdelang.codegen.fusion import Fusion, fuse
 from pdelang.expression import Entry, functions
 from pdelang.ir import Evolve, Interpolation, Mix, Radial, Stencil
 
@@ -158,7 +158,7 @@ class StencilPlan:
         real, taps = self.dialect.real_bytes, len(self.stencil.taps)
         lists = 2 * 32 if self.dialect.target == "cuda" else (4 + self.padded_slopes) * real + 12
         row = taps * (real * (1 + self.padded_slopes) + lists) + 12 * len(self.stencil.sources[0]) + 96
-        row += 4 * lists * (self.dialect.target == "cpu")
+        row += 4 * lists * (self.dialect.target == "cpu") + 160 * self.shifted
         if self.dialect.target == "cuda" and self.tile:
             row += (len(self.tile.links) + 1) * tiling.WARP * 4 * real + 8 * taps
         weights = self.stencil.weights
@@ -173,13 +173,11 @@ class StencilPlan:
 
 @dataclass(frozen=True)
 class EvolvePlan:
-    """`margins` are those of `fused_margins`."""
-
     stencils: tuple[StencilPlan, ...]
     columns: tuple[Entry, ...]
     table_bytes: int
     functions: list[str]
-    margins: tuple[int, ...] | None
+    fusion: Fusion
 
     @cached_property
     def scratch_elements(self) -> int:
@@ -198,17 +196,5 @@ def plan_evolve(evolve: Evolve, dialect: Dialect) -> EvolvePlan:
         columns += stencil.weights.entries
     used = functions(*(one for stencil in evolve.stencils for one in stencil.weights.expressions))
     table_bytes = sum(plan.table_bytes for plan in plans)
-    return EvolvePlan(tuple(plans), tuple(columns), table_bytes, used, fused_margins(evolve))
-
-
-def fused_margins(evolve: Evolve) -> tuple[int, ...] | None:
-    """For each application of a term, how many rows around a slab the later ones read of its result.
-
-    None unless the terms can be fused slab by slab: only the first may read rows from anywhere.
-    """
-    later = (evolve.stencils * evolve.rounds)[1:]
-    anywhere = (isinstance(one.weights, Interpolation) or one.boundary == "periodic" for one in later)
-    if evolve.layout.dimensions != 2 or not later or any(anywhere):
-        return None
-    radii = [tiling.radii_of(stencil)[1] for stencil in evolve.stencils] * evolve.rounds
-    return tuple(itertools.accumulate(radii[:0:-1], initial=0))[::-1]
+    fusion = fuse(evolve, [plan.tile if dialect.target == "cuda" else None for plan in plans])
+    return EvolvePlan(tuple(plans), tuple(columns), table_bytes, used, fusion)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import jinja2
 
-from pdelang.codegen import plans, printer, semiring_plans, spatial, stages, sweeps, tiling
+from pdelang.codegen import boxes, plans, printer, semiring_plans, spatial, stages, sweeps, tiling
 from pdelang.codegen.dialect import THREADS, WIDE_THREADS, Dialect, winner_bytes
 from pdelang.codegen.graphs import GRAPH_TILE, graph_span
 from pdelang.expression import Input
@@ -104,7 +104,8 @@ def _environment() -> jinja2.Environment:
         WIDE_THREADS=WIDE_THREADS,
         product=math.prod,
         moment_tile=plans.moment_tile,
-        FLOW_PAD=tiling.LANES,
+        WIDEST_PACK=tiling.LANES,
+        FOLDED_POINTS=boxes.FOLDED_POINTS,
         plan_flow=sweeps.plan_flow,
         index_bytes=semiring_plans.index_bytes,
         plan_correlation=semiring_plans.plan_correlation,

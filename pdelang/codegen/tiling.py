@@ -18,6 +18,7 @@ STRIP_POINTS = 8
 _SHARED_BYTES = (48 << 10) - 256
 _WINDOW_REGISTERS = 64
 _ROW_REGISTERS = 32
+_RUN_PER_COLUMN = 3
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -45,12 +46,16 @@ def cuda_strip(dimensions: int) -> Triple:
 
 @dataclass(frozen=True)
 class TileShape:
-    """The tunable part of a CUDA tile."""
+    """The tunable part of a CUDA tile.
+
+    It computes the term before it too, while it stages at most `inlined_percent` samples for 100 outputs.
+    """
 
     thread_rows: int = 4
     threads: int = 128
     jobs: int = 16
     resident_blocks: int = 3
+    inlined_percent: int = 150
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,12 @@ class CudaTile:
     @property
     def pitch(self) -> int:
         return self.extents[2] - self.columns + self.window_width
+
+    @property
+    def run(self) -> int:
+        """The rows of an inlined term that a thread computes at once."""
+        rows = self.extents[1] + 2 * self.radii[1]
+        return -(-rows // -(-rows // (_RUN_PER_COLUMN * self.columns)))
 
     @property
     def elements(self) -> int:

@@ -7,11 +7,12 @@ from functools import cached_property
 
 from torch import Tensor
 
-from pdelang.codegen.plans import EvolvePlan, StencilPlan, plan_evolve
+from pdelang.codegen.fusion import Schedule
+from pdelang.codegen.plans import EvolvePlan, plan_evolve
 from pdelang.ir import Evolve
 from pdelang.runtime.memory import fresh
 from pdelang.runtime.operators.base import WINNER_TYPES, Gradients, Operator
-from pdelang.runtime.operators.passes import CpuPass, CudaPass, Link, Pass
+from pdelang.runtime.operators.passes import CpuPass, CudaPass, Pass
 
 
 class EvolveOperator(Operator[Evolve]):
@@ -21,58 +22,34 @@ class EvolveOperator(Operator[Evolve]):
 
     def allocate(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
         u = inputs[0]
-        kept = [
-            fresh(u, dtype=WINNER_TYPES[term.winner_bytes] if term.kind == "maxplus" else u.dtype)
-            for term, keeps in self._schedule(needs)
-            if keeps
-        ]
-        return [fresh(u), *kept]
+        terms = (self.plan.stencils[term] for term in self._schedule(needs).kept)
+        dtypes = (WINNER_TYPES[term.winner_bytes] if term.kind == "maxplus" else None for term in terms)
+        return [fresh(u), *(fresh(u, dtype=dtype) for dtype in dtypes)]
 
     def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
-        results = self.allocate(inputs, needs)
-        schedule = self._schedule(needs)
-        kept = iter(results[1:])
-        saved = [next(kept) if keeps else None for _, keeps in schedule]
-        call = self._open_pass(inputs)
-        links, u = [], inputs[0]
-        for index, (term, _) in enumerate(schedule):
-            later = len(schedule) - 1 - index
-            out = saved[index + 1] if later and schedule[index + 1][0].kind != "maxplus" else None
-            if out is None:
-                out = call.spare(later, results[0]) if later else results[0]
-            links.append(Link(index, term, u, out, saved[index] if term.kind == "maxplus" else None))
-            u = out
-        call.forward(links)
+        out, *kept = results = self.allocate(inputs, needs)
+        self._open_pass(inputs, None, out, kept).forward(self._schedule(needs).forward)
         return results
 
     def backward(
         self, grad: Tensor, inputs: Sequence[Tensor], kept: Sequence[Tensor], needs: Sequence[bool]
     ) -> Gradients:
         # The tables are built again, as they would outweigh a small field's winning taps.
-        call = self._open_pass(inputs)
         grad_u = fresh(grad) if needs[0] else None
-        links, remaining = [], list(kept)
-        flowing: Tensor | None = grad
-        for index, (term, keeps) in reversed(list(enumerate(self._schedule(needs)))):
-            assert flowing is not None
-            saved = remaining.pop() if keeps else inputs[0] if index == 0 else None
-            out = call.spare(index, grad_u) if index else grad_u
-            links.append(Link(index, term, flowing, out, saved))
-            flowing = out
-        totals = call.backward(links, slopes=any(needs[1:]))
+        links = self._schedule(needs).backward
+        totals = self._open_pass(inputs, grad, grad_u, kept).backward(links, slopes=any(needs[1:]))
         return [grad_u, *totals] if totals else [grad_u, *(None for _ in inputs[1:])]
 
-    def _open_pass(self, inputs: Sequence[Tensor]) -> Pass:
-        return (CudaPass if self.on_gpu else CpuPass)(self, self.plan, inputs)
+    def _open_pass(
+        self, inputs: Sequence[Tensor], grad: Tensor | None, result: Tensor | None, kept: Sequence[Tensor]
+    ) -> Pass:
+        buffers = [None, inputs[0], grad, result, None, None, *kept]
+        return (CudaPass if self.on_gpu else CpuPass)(self, self.plan, inputs, buffers)
 
-    def _schedule(self, needs: Sequence[bool]) -> list[tuple[StencilPlan, bool]]:
-        """Each application of a term, and whether it keeps its winning taps or else its own input."""
-        training, slopes = any(needs), any(needs[1:])
-        return [
-            (term, training and (term.kind == "maxplus" or (index > 0 and _reads_input(term, slopes))))
-            for index, term in enumerate(self.plan.stencils * self.primitive.rounds)
-        ]
+    def _schedule(self, needs: Sequence[bool]) -> Schedule:
+        return self._schedules[any(needs) + any(needs[1:])]
 
-
-def _reads_input(term: StencilPlan, slopes: bool) -> bool:
-    return term.kind == "log" or (slopes and bool(term.entries))
+    @cached_property
+    def _schedules(self) -> list[Schedule]:
+        """Without gradients, with the input's alone, and with the parameters'."""
+        return [self.plan.fusion.schedule(training=wanted > 0, slopes=wanted > 1) for wanted in range(3)]

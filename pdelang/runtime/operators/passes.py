@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from pdelang.codegen import tiling
 from pdelang.codegen.dialect import THREADS
+from pdelang.codegen.fusion import EVEN, ODD, RESULT, Link
 from pdelang.codegen.plans import EvolvePlan, StencilPlan
 from pdelang.ir import Evolve
 from pdelang.runtime.memory import fresh
@@ -24,137 +26,151 @@ _CHAINED_PER_IDLE = 8
 _CACHED_BYTES, _SLAB_ROWS, _SLAB_PER_MARGIN = 1 << 20, 64, 16
 
 
-class Link(NamedTuple):
-    """An application of a term, or of its adjoint. `saved` is its winning taps, or else the term's input."""
-
-    number: int
-    term: StencilPlan
-    source: Tensor
-    result: Tensor | None
-    saved: Tensor | None
-
-
 class Pass(ABC):
-    """Holds the tables that all of its kernels share."""
+    """Holds the tables that all of its kernels share, and the `buffers` that its links name."""
 
-    slabbed = False
-
-    def __init__(self, operator: Operator[Evolve], plan: EvolvePlan, inputs: Sequence[Tensor]) -> None:
-        self.operator, self.launch, self.plan = operator, operator.launch, plan
+    def __init__(
+        self,
+        operator: Operator[Evolve],
+        plan: EvolvePlan,
+        inputs: Sequence[Tensor],
+        buffers: list[Tensor | None],
+    ) -> None:
+        self.operator, self.launch, self.plan, self.buffers = operator, operator.launch, plan, buffers
         self.layout = operator.primitive.layout
-        self.u = u = inputs[0]
-        self.parameters = inputs[1:]
-        self.images, self.channels = u.shape[:2]
+        self.u, *self.parameters = inputs
+        self.images, self.channels, *sizes = self.u.shape
         self.count = self.images * self.channels
-        depth, height, width = (1, 1, *u.shape[-self.layout.dimensions :])[-3:]
+        depth, height, width = (1, 1, *sizes[-self.layout.dimensions :])[-3:]
         self.extents = depth, height, width
-        self.tables = fresh(u, (self.channels * plan.table_bytes,), torch.uint8)
+        self.tables = fresh(self.u, (self.channels * plan.table_bytes,), torch.uint8)
         self.field: tuple[Argument, ...] = (self.tables, self.channels, *self.extents)
-        self.spares: dict[int, Tensor] = {}
+        self._divide()
 
     def _build_tables(self, *options: Argument) -> None:
         tasks = self.channels * len(self.plan.stencils)
         self.launch("build_tables", tasks, self.tables, *options, *strided(self.parameters))
 
-    def spare(self, later: int, result: Tensor | None) -> Tensor:
-        """Room for a field that `later` more links turn into the result. Two take turns."""
-        if later % 2 == 0 and result is not None and not self.slabbed:
-            return result
-        if later % 2 not in self.spares:
-            self.spares[later % 2] = self._new_spare()
-        return self.spares[later % 2]
-
-    def _new_spare(self) -> Tensor:
-        return fresh(self.u)
+    def _add_whole_spares(self, links: Sequence[Link]) -> None:
+        self.buffers[EVEN] = self.buffers[RESULT]
+        for link in links[:-1]:
+            if self.buffers[link.result] is None:
+                self.buffers[link.result] = fresh(self.u)
 
     @abstractmethod
-    def forward(self, links: Sequence[Link]) -> None: ...
+    def _divide(self) -> None:
+        """Chooses the tasks."""
 
     @abstractmethod
-    def backward(self, links: Sequence[Link], *, slopes: bool) -> list[Tensor]:
+    def forward(self, links: tuple[Link, ...]) -> None: ...
+
+    @abstractmethod
+    def backward(self, links: tuple[Link, ...], *, slopes: bool) -> list[Tensor]:
         """With `slopes`, it gives the parameters' gradients."""
 
 
 class CpuPass(Pass):
-    def __init__(self, operator: Operator[Evolve], plan: EvolvePlan, inputs: Sequence[Tensor]) -> None:
-        super().__init__(operator, plan, inputs)
+    def _divide(self) -> None:
         self.threads = threads = torch.get_num_threads()
-        self.scratch = self.u.new_empty(threads * plan.scratch_elements)
-        idle = -self.count % threads
-        tiles = min(tiling.count_tiles(self.extents, term.box.tile) for term in plan.stencils) if idle else 1
+        idle, terms, margins = -self.count % threads, self.plan.stencils, self.plan.fusion.margins
+        tiles = min(tiling.count_tiles(self.extents, term.box.tile) for term in terms) if idle else 1
         # Whether each task takes a whole channel through all the links.
         self.chained = _CHAINED_PER_IDLE * idle <= self.count or tiles == 1
         self.parts = 1 if self.chained else min(threads // math.gcd(threads, self.count), tiles)
-        height = self.slab = self.extents[1]
-        self.margin = 0
-        if self.chained and plan.margins and self.u.nbytes > _CACHED_BYTES * self.count:
+        self.slab, self.margin = self.extents[1], 0
+        if self.chained and margins and self.u.nbytes > _CACHED_BYTES * self.count:
             # The first term's rows then fill whole tiles.
-            slab = tiling.round_up(_SLAB_PER_MARGIN * plan.margins[0], _SLAB_ROWS) - 2 * plan.margins[0]
-            if 0 < 2 * slab <= height:
-                self.slabbed, self.slab, self.margin = True, slab, plan.margins[0]
+            slab = tiling.round_up(_SLAB_PER_MARGIN * margins[0], _SLAB_ROWS) - 2 * margins[0]
+            if 0 < 2 * slab <= self.slab:
+                self.slab, self.margin = slab, margins[0]
 
-    def _new_spare(self) -> Tensor:
-        depth, _, width = self.extents
-        own = self.threads, self.layout.fibres or 1, depth, self.slab + 2 * self.margin, width
-        return fresh(self.u, own if self.chained else None)
-
-    def forward(self, links: Sequence[Link]) -> None:
+    def forward(self, links: tuple[Link, ...]) -> None:
         self._build_tables(0)
-        for chain in [links] if self.chained else ([link] for link in links):
-            self._launch("forward", chain, self.parts)
+        if self.chained:
+            return self._launch("forward", links, 1)
+        self._add_whole_spares(links)
+        for link in links:
+            self._launch("forward", (link,), self.parts)
+        return None
 
-    def backward(self, links: Sequence[Link], *, slopes: bool) -> list[Tensor]:
+    def backward(self, links: tuple[Link, ...], *, slopes: bool) -> list[Tensor]:
         self._build_tables(1)
         # Each part costs a copy of the gradient.
         parts = min(self.parts, max(1, self.threads // max(self.count, 1)))
         shape = self.channels, parts * self.images, len(self.plan.columns)
-        partials = self.u.new_zeros(shape, dtype=torch.float64) if slopes else None
+        partials = self.u.new_empty(shape, dtype=torch.float64) if slopes else None
         if parts == 1:
-            self._launch("backward", links, 1, partials)
+            self._launch("backward", links, 1, partials, 1)
         else:
+            self._add_whole_spares(links)
             copies = fresh(self.u, (parts, *self.u.shape))
-            for link in links:
-                filled = link if link.result is None else link._replace(result=copies)
-                self._launch("backward", [filled], parts, partials)
-                if link.result is not None:
-                    torch.sum(copies, 0, out=link.result)
+            self.buffers.append(copies)
+            for number, link in enumerate(links):
+                result = self.buffers[link.result]
+                filled = link if result is None else link._replace(result=len(self.buffers) - 1)
+                self._launch("backward", (filled,), parts, partials, int(number == 0))
+                if result is not None:
+                    torch.sum(copies, 0, out=result)
         return [] if partials is None else self.operator.parameter_gradients(partials, self.parameters)
 
-    def _launch(self, kernel: str, links: Sequence[Link], parts: int, *arguments: Argument) -> None:
-        spares = [id(spare) for spare in self.spares.values()] if self.chained else []
-        words, rows = array("q"), self.slab + 2 * self.margin
-        for number, term, *buffers in links:
-            words.extend((term.index, self.plan.margins[number] if self.plan.margins and self.slabbed else 0))
-            for buffer in buffers:
-                words.extend((0, 0) if buffer is None else (buffer.data_ptr(), rows * (id(buffer) in spares)))
-        chain = words.buffer_info()[0], len(links), self.slab, self.margin, parts, self.scratch
-        self.launch(kernel, self.count * parts, *self.field, *chain, *arguments, workers=self.threads)
+    def _launch(self, kernel: str, links: tuple[Link, ...], parts: int, *arguments: Argument) -> None:
+        words = array("q", bytes(16 * len(self.buffers)))
+        words[::2] = array("q", [0 if buffer is None else buffer.data_ptr() for buffer in self.buffers])
+        (depth, _, width), rows = self.extents, self.slab + 2 * self.margin
+        # Between the links of a chain, each thread has spares of its own.
+        spare = self.threads * (self.layout.fibres or 1) * depth * rows * width
+        listed, spares = _listed(links)
+        used = self.threads * self.plan.scratch_elements
+        scratch = fresh(self.u, (used + len(spares) * spare,))
+        for number, buffer in enumerate(spares):
+            words[2 * buffer] = scratch.data_ptr() + (used + number * spare) * scratch.element_size()
+            words[2 * buffer + 1] = rows
+        chain = words.buffer_info()[0], listed.buffer_info()[0], len(links), self.slab, self.margin, parts
+        self.launch(
+            kernel, self.count * parts, *self.field, *chain, scratch, *arguments, workers=self.threads
+        )
+
+
+@lru_cache(maxsize=1024)
+def _listed(links: tuple[Link, ...]) -> tuple[array[int], set[int]]:
+    """The links as a kernel reads them, and the spares between them."""
+    return array("q", itertools.chain(*links)), {link.result for link in links[:-1]} & {EVEN, ODD}
 
 
 class CudaPass(Pass):
-    def __init__(self, operator: Operator[Evolve], plan: EvolvePlan, inputs: Sequence[Tensor]) -> None:
-        super().__init__(operator, plan, inputs)
+    def _divide(self) -> None:
         strips = tiling.count_tiles(self.extents, tiling.cuda_strip(self.layout.dimensions))
         self.strip_blocks = -(-strips * (self.layout.fibres or 1) // (THREADS // tiling.WARP))
 
-    def forward(self, links: Sequence[Link]) -> None:
+    def forward(self, links: tuple[Link, ...]) -> None:
         self._build_tables()
-        for _, term, u, out, winners in links:
+        for term, u, out, saved in self._resolved(links):
             if term.tile:
-                self._on_tiles(term, "forward" if winners is None else "track", self.extents, u, out, winners)
+                tracks = saved is not None and term.kind == "maxplus"
+                self._on_tiles(term, "track" if tracks else "forward", self.extents, u, out, saved)
             else:
-                self._on_strips(term, "forward", u, out, winners)
+                self._on_strips(term, "forward", u, out, saved)
 
-    def backward(self, links: Sequence[Link], *, slopes: bool) -> list[Tensor]:
+    def backward(self, links: tuple[Link, ...], *, slopes: bool) -> list[Tensor]:
         self._build_tables()
         partials = self._partials() if slopes else None
         totals: list[Tensor] = []
-        for _, term, grad, grad_u, saved in links:
+        for term, grad, grad_u, saved in self._resolved(links):
             self._adjoint(term, saved, grad, grad_u, partials if term.entries else None)
             if partials is not None and term.index == 0:
                 found = self.operator.parameter_gradients(partials, self.parameters)
                 totals = [a + b for a, b in zip(totals, found, strict=True)] if totals else found
         return totals
+
+    def _resolved(
+        self, links: Sequence[Link]
+    ) -> Iterator[tuple[StencilPlan, Tensor, Tensor | None, Tensor | None]]:
+        """Each link's term, source, result and saved buffer."""
+        self._add_whole_spares(links)
+        for link in links:
+            source = self.buffers[link.source]
+            assert source is not None
+            yield self.plan.stencils[link.term], source, self.buffers[link.result], self.buffers[link.saved]
 
     def _partials(self) -> Tensor:
         """Room for one round's partial sums of the parameters' gradients: `[channel, row, column]`."""
