@@ -51,6 +51,11 @@ class Fusion:
     margins: tuple[int, ...] | None
     inlined: frozenset[int]
 
+    @property
+    def fetcher(self) -> int | None:
+        """A shift at the start would only wait for memory, so the link after it fetches its next slab."""
+        return 1 if isinstance(self.evolve.stencils[0].weights, Interpolation) else None
+
     def schedule(self, training: bool, slopes: bool) -> Schedule:
         """`slopes` says whether any parameter wants a gradient."""
         stencils = self.evolve.stencils
@@ -71,9 +76,15 @@ class Fusion:
         for place, number in enumerate(runs[:-1], 1):
             if saved[number + 1] and not _selects(stencils[terms[number + 1]]):
                 places[place] = saved[number + 1]
-        # The second link fetches for the first one of the next slab.
         forward = tuple(
-            Link(terms[n], margins[n], places[k], places[k + 1], saved[n], INPUT if k == 1 else NOTHING)
+            Link(
+                terms[n],
+                margins[n],
+                places[k],
+                places[k + 1],
+                saved[n],
+                INPUT if n == self.fetcher else NOTHING,
+            )
             for k, n in enumerate(runs)
         )
 

@@ -3,33 +3,72 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import mmap
 import sys
+import weakref
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 _HUGE_PAGE = 2 << 20
+# glibc maps every block of this size anew, and the system zeroes it.
+_MAPPED = 32 << 20
+_MOST_IDLE = 4
+# Oldest first. A block can come back on any thread at any time, so each access is one atomic operation.
+_idle: dict[int, Tensor] = {}
 
 if sys.platform == "linux":
-    _advise = ctypes.CDLL(None).madvise
-    _advise.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
+    _madvise = ctypes.CDLL(None).madvise
+    _madvise.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
     # glibc hands freed memory back to the system once there is twice as much as the largest block freed so
     # far, up to this size. Each training step would then fault it all in again. This block is never touched.
-    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+    torch.empty(_MAPPED - (1 << 20), dtype=torch.uint8, device="cpu")
 
 
 def fresh(like: Tensor, shape: Sequence[int] | None = None, dtype: torch.dtype | None = None) -> Tensor:
     """An uninitialised contiguous tensor, by default of the contiguous `like`'s shape and dtype."""
+    size = 0
+    if sys.platform == "linux" and type(like) is Tensor and like.is_cpu:
+        size = (like.numel() if shape is None else math.prod(shape)) * (dtype or like.dtype).itemsize
+    if size >= _MAPPED:
+        return like.new_empty(0, dtype=dtype).set_(_lent(size), 0, like.shape if shape is None else shape)
     tensor = torch.empty_like(like, dtype=dtype) if shape is None else like.new_empty(shape, dtype=dtype)
-    # Faulting in a large tensor's small pages takes longer than most kernels that fill it.
-    if (
-        sys.platform == "linux"
-        and type(tensor) is Tensor
-        and tensor.is_cpu
-        and tensor.nbytes >= 4 * _HUGE_PAGE
-    ):
-        skipped = -tensor.data_ptr() % _HUGE_PAGE
-        _advise(tensor.data_ptr() + skipped, (tensor.nbytes - skipped) & -_HUGE_PAGE, mmap.MADV_HUGEPAGE)
+    if size >= 4 * _HUGE_PAGE:
+        # Faulting in a large tensor's small pages takes longer than most kernels that fill it.
+        _advise(tensor, "MADV_HUGEPAGE")
     return tensor
+
+
+def release() -> None:
+    """Frees the large blocks that wait to be used again."""
+    _idle.clear()
+
+
+def _lent(size: int) -> torch.UntypedStorage:
+    """Storage that comes back when its last tensor goes."""
+    fitting = (key for key, one in reversed(_idle.copy().items()) if size <= len(one) <= size + size // 4)
+    block = _idle.pop(next(fitting, 0), None)
+    if block is None:
+        # Idle blocks never add to a new peak.
+        release()
+        block = torch.empty(size, dtype=torch.uint8, device="cpu")
+        _advise(block, "MADV_HUGEPAGE")
+    loan = block.numpy()[:size]
+    weakref.finalize(loan, _take_back, block).atexit = False
+    return torch.from_numpy(loan).untyped_storage()
+
+
+def _take_back(block: Tensor) -> None:
+    # The system may take the pages whenever it runs short.
+    _advise(block, "MADV_FREE")
+    _idle[id(block)] = block
+    for key in list(_idle)[:-_MOST_IDLE]:
+        _idle.pop(key, None)
+
+
+def _advise(tensor: Tensor, advice: str) -> None:
+    if sys.platform == "linux" and hasattr(mmap, advice):
+        skipped = -tensor.data_ptr() % _HUGE_PAGE
+        _madvise(tensor.data_ptr() + skipped, (tensor.nbytes - skipped) & -_HUGE_PAGE, getattr(mmap, advice))
