@@ -58,6 +58,8 @@ def _kernels(step: Step, dialect: Dialect) -> Mapping[str, Generated]:
     kernel: Generated | None
     if isinstance(primitive, Convolve):
         kernel = primitive.correlation
+        if kernel and kernel.of_exponentials and dialect.target == "cpu":
+            return {step.name: kernel, f"{step.name}.linear": kernel.of_exponentials}
     elif isinstance(primitive, Generated):
         kernel = None if isinstance(primitive, Mix) and not plans.has_kernels(primitive) else primitive
     else:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from pdelang.codegen.dialect import Dialect
 from pdelang.ir import Correlation, Product
+from pdelang.ir.algebra import LINEAR
 
 # From this many terms on, finding the winner within its group costs less than following every term.
 _GROUPED = {"cpu": (256, 16), "cuda": (512, 8)}
@@ -57,8 +58,10 @@ class CorrelationPlan:
 
     `runs` has (z, y, x, length, first tap), fibre after fibre from `first_run`. `readers` has the
     (fibre, neighbour) pairs that read each fibre, from `first_reader`. `sources` and `offsets` are padded.
+    With `chains`, the CPU can take one channel at a time through a whole pass.
     """
 
+    chains: bool
     rows: int
     reach: tuple[int, ...]
     lengths: list[int]
@@ -85,6 +88,7 @@ def plan_correlation(correlation: Correlation) -> CorrelationPlan:
             readers[source].append((fibre, neighbour))
     simple = correlation.algebra.reduction in ("sum", "max", "min")
     return CorrelationPlan(
+        chains=correlation.depthwise and (correlation.algebra == LINEAR or correlation.algebra.selective),
         rows=1 if correlation.layout.dimensions == 1 else 8 if simple else 4,
         reach=tuple(max(abs(offset[axis]) for own in offsets for offset in own) for axis in range(3)),
         lengths=sorted({run[3] for run in runs}),

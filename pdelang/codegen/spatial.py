@@ -48,8 +48,12 @@ def bank_chunk(step: ir.Bank) -> int:
     return min(max(_CHUNK_ELEMENTS // bank_features(step) // 128 * 128, 128), 512)
 
 
+def has_kernels(step: ir.Bank) -> bool:
+    return bank_features(step) <= MOST_FEATURES
+
+
 def cpu_kernel(step: ir.Primitive) -> ir.Bank | ir.Rescale | None:
     if isinstance(step, ir.Lift):
         kernel = bank(step)
-        return kernel if bank_features(kernel) <= MOST_FEATURES else None
+        return kernel if has_kernels(kernel) else None
     return rescaling(step) if isinstance(step, ir.Pool | ir.Resample) else None

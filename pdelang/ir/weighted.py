@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pdelang.ir.algebra import Algebra
+from pdelang.ir.algebra import LINEAR, Algebra
 from pdelang.ir.fields import Boundary, Layout
+
+# A run's weights stay in registers.
+LONGEST_RUN = 7
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,26 @@ class Correlation:
         taps = max(sum(run[3] for run in own) for own in self.runs)
         return *channels, len(self.runs), max(map(len, self.sources)), taps
 
+    @cached_property
+    def of_exponentials(self) -> Correlation | None:
+        """The linear correlation that exp(mu x) turns this one into, if any, with the same order of taps."""
+        if self.algebra.reduction != "log" or not self.algebra.plain:
+            return None
+        return replace(self, algebra=LINEAR, runs=tuple(map(_joined, self.runs)))
+
     def offsets(self, fibre: int) -> Iterator[tuple[int, ...]]:
         return ((z, y + step, x) for z, y, x, length in self.runs[fibre] for step in range(length))
+
+
+def _joined(runs: tuple[tuple[int, int, int, int], ...]) -> tuple[tuple[int, int, int, int], ...]:
+    joined = [runs[0]]
+    for run in runs[1:]:
+        z, y, x, length = joined[-1]
+        if run[:3] == (z, y + length, x) and length + run[3] <= LONGEST_RUN:
+            joined[-1] = z, y, x, length + run[3]
+        else:
+            joined.append(run)
+    return tuple(joined)
 
 
 @dataclass(frozen=True)

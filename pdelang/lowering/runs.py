@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from pdelang import ir
 from pdelang.ir.algebra import LINEAR, Algebra
+from pdelang.ir.weighted import LONGEST_RUN
 
-# A run's weights stay in registers. Where each term takes an exponential or worse, loads matter little.
-_LONGEST, _LONGEST_COSTLY = 7, 2
+# Where each term takes an exponential or worse, loads matter little.
+_LONGEST_COSTLY = 2
 
 
 def correlation(convolve: ir.Convolve, algebra: Algebra, origin: str) -> ir.Correlation:
@@ -38,7 +39,7 @@ def _runs(support: NDArray[np.bool_], algebra: Algebra) -> Iterator[tuple[int, i
         # The first tap wins a tie.
         support[z0, y0, x0] = False
         yield 0, 0, 0, 1
-    longest = _LONGEST if algebra.reduction in ("sum", "max", "min") else _LONGEST_COSTLY
+    longest = LONGEST_RUN if algebra.reduction in ("sum", "max", "min") else _LONGEST_COSTLY
     for z, x in np.argwhere(support.any(axis=1)).tolist():
         edges = np.flatnonzero(np.diff(support[z, :, x], prepend=False, append=False)).tolist()
         for begin, end in zip(edges[::2], edges[1::2], strict=True):

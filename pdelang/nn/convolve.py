@@ -52,6 +52,7 @@ class _Sampled(TrainedKernel):
             basis=primitive.basis,
             **arrays,
         )
+        self._fibres_alike = bool((primitive.along == primitive.along[:, :1]).all())
 
     def kernels(self, weight: Tensor | None = None) -> Tensor:
         """The kernel as sampled: `[out, in, fibre, neighbour, ...]`."""
@@ -65,6 +66,9 @@ class _Sampled(TrainedKernel):
         untied = (
             weight[:, :, ties] if weight.shape[2] < ties.numel() else torch.unflatten(weight, 2, ties.shape)
         )
+        if self._fibres_alike:
+            sampled = (along[:, 0].T @ untied) @ basis.flatten(1)
+            return torch.unflatten(sampled, 3, basis.shape[1:]).transpose(2, 3)
         return torch.einsum("oifnk,kf...->oifn...", torch.einsum("oijk,jfn->oifnk", untied, along), basis)
 
     def _checked(self, u: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pdelang import ir
-from pdelang.codegen.spatial import bank, cpu_kernel
+from pdelang.codegen.spatial import bank, has_kernels
 from pdelang.nn.checks import checked_parameter
 from pdelang.nn.kernel import TrainedKernel
 from pdelang.nn.margins import padded
@@ -20,7 +20,7 @@ class Lift(TrainedKernel):
         super().__init__(shape, basis=primitive.basis)
         self.primitive = primitive
         self._kernel = bank(primitive)
-        self._description = describe(self._kernel) if cpu_kernel(primitive) else None
+        self._description = describe(self._kernel) if has_kernels(self._kernel) else None
 
     def kernels(self) -> Tensor:
         """The kernel as sampled at each fibre: `[out, fibre, in, ...]`."""

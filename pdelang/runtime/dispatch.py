@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -20,10 +20,10 @@ from pdelang.runtime.backends import Engine, choice, engine_for
 from pdelang.runtime.description import parse
 from pdelang.runtime.operators.bank import BankOperator
 from pdelang.runtime.operators.base import KERNEL_DTYPES, Differentiable, Operator
-from pdelang.runtime.operators.correlation import CorrelationOperator
 from pdelang.runtime.operators.evolve import EvolveOperator
 from pdelang.runtime.operators.flow import FlowOperator
 from pdelang.runtime.operators.graph_filter import GRAPH_OPERATORS
+from pdelang.runtime.operators.log_correlation import correlation_operator
 from pdelang.runtime.operators.mix import MixBatchNorm, MixOperator
 from pdelang.runtime.operators.norm import TrainingBatchNorm
 from pdelang.runtime.operators.pointwise import PointwiseOperator, ProjectOperator
@@ -31,13 +31,13 @@ from pdelang.runtime.operators.product import ProductOperator
 from pdelang.runtime.operators.rescale import RescaleOperator
 from pdelang.runtime.shapes import check_shapes
 
-_OPERATORS: dict[type, type[Operator[Any]]] = {
+_OPERATORS: dict[type, Callable[[Any, Engine, torch.dtype], Operator[Any]]] = {
     Bank: BankOperator,
     Evolve: EvolveOperator,
     Flow: FlowOperator,
     Mix: MixOperator,
     Product: ProductOperator,
-    Correlation: CorrelationOperator,
+    Correlation: correlation_operator,
     Pointwise: PointwiseOperator,
     Project: ProjectOperator,
     Rescale: RescaleOperator,

@@ -33,7 +33,8 @@ def fresh(like: Tensor, shape: Sequence[int] | None = None, dtype: torch.dtype |
     if sys.platform == "linux" and type(like) is Tensor and like.is_cpu:
         size = (like.numel() if shape is None else math.prod(shape)) * (dtype or like.dtype).itemsize
     if size >= _MAPPED:
-        return like.new_empty(0, dtype=dtype).set_(_lent(size), 0, like.shape if shape is None else shape)
+        flat = like.new_empty(0, dtype=dtype).set_(_lent(size))
+        return flat.resize_(like.shape if shape is None else shape)
     tensor = torch.empty_like(like, dtype=dtype) if shape is None else like.new_empty(shape, dtype=dtype)
     if size >= 4 * _HUGE_PAGE:
         # Faulting in a large tensor's small pages takes longer than most kernels that fill it.

@@ -14,7 +14,10 @@ from tests.semirings.cases import layer_of
 CASES = [
     (layer_of("mix(19, true, maxplus)", 530), [(1, 530), (37, 530)]),
     (layer_of("mix(5, semiring = log(2))", 3, "R2"), [(1, 3, 1, 1), (2, 3, 5, 33)]),
-    (layer_of("convolve(3)", 2, "M2(orientations = 3)", "SE(2)"), [(1, 2, 3, 1, 1), (2, 2, 3, 9, 35)]),
+    (
+        layer_of("convolve(3)", 2, "M2(orientations = 3)", "SE(2)"),
+        [(1, 2, 3, 1, 1), (2, 2, 3, 9, 35), (3, 2, 3, 9, 35)],
+    ),
     (layer_of("boundary reflect; convolve(3, 3, true, maxplus)", 2, "R2"), [(1, 2, 1, 1), (2, 2, 17, 19)]),
 ]
 

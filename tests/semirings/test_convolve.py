@@ -13,6 +13,7 @@ MODES = {"edge": "edge", "periodic": "wrap", "reflect": "reflect", "zero": "cons
 M2 = ("M2(orientations = 4)", "SE(2)")
 DILATION = ("maxplus", "none", "edge", *M2, 3)
 DEPTHWISE = ("linear", "none", "edge", *M2, 3)
+SOFT = ("log(2)", "none", "zero", "R2", "T(2)", 5, torch.float32)
 
 
 def convolve_of(semiring, outputs, boundary, space, group, size, dtype=torch.float64):
@@ -69,7 +70,37 @@ def compare(backend, layer, semiring, u):
 )
 def test_values_and_gradients_follow_the_definition(name, case, shape):
     layer = convolve_of(*case)
-    compare(backend_named(name), layer, case[0], torch.randn(2, 2, *shape, dtype=layer.convolve.weight.dtype))
+    # The CPU's three threads share out rows of two images, and whole channels of three.
+    for batch in (2, 3) if name == "cpu" else (2,):
+        u = torch.randn(batch, 2, *shape, dtype=layer.convolve.weight.dtype)
+        compare(backend_named(name), layer, case[0], u)
+
+
+@pytest.mark.parametrize("frozen", ["input", "weight"])
+@pytest.mark.parametrize("case", [DEPTHWISE, SOFT])
+def test_either_gradient_alone(case, frozen):
+    layer = convolve_of(*case)
+    u, grad = torch.randn(2, 1, 2, *([4] if case is DEPTHWISE else []), 9, 18).to(layer.convolve.weight)
+    inputs = [u.requires_grad_(), layer.convolve.weight]
+    both = torch.autograd.grad(layer(u), inputs, grad)
+    inputs[frozen == "weight"].requires_grad_(False)
+    (alone,) = torch.autograd.grad(layer(u), inputs[frozen == "input"], grad)
+    assert torch.equal(alone, both[frozen == "input"])
+
+
+@pytest.mark.parametrize(
+    ("peak", "gradient"), [(0, 1), (30, 1), (30, 1e30), (45, 1), (1e4, 1), (-math.inf, 1)]
+)
+def test_the_log_semiring_loses_nothing_beside_a_peak(peak, gradient):
+    """Up to about 35 the sums are linear ones of exponentials, which a huge gradient would overflow."""
+    layer, (u, grad) = convolve_of(*SOFT), torch.randn(2, 3, 2, 9, 18)
+    u[1, 0, 4, 4] = peak
+    found = backend_named("cpu").run(layer, u, gradient * grad)
+    tensors = [one.double() for one in (u, *layer.parameters())]
+    module = layer.double().convolve
+    expected = with_gradients(lambda *args: by_definition(SOFT[0], module, *args), tensors, gradient * grad)
+    for one, other, scale in zip(found, expected, [1, *[gradient] * 3], strict=True):
+        assert_close(one.double() / scale, other / scale, rtol=1e-3 if peak == 1e4 else 1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("case", [DILATION, DEPTHWISE])

@@ -12,8 +12,7 @@ from pdelang.codegen.spatial import BANK_GROUP, bank_chunk, bank_features
 from pdelang.codegen.tiling import LANES, round_up
 from pdelang.ir import Bank
 from pdelang.runtime.memory import fresh
-from pdelang.runtime.operators.base import Argument, Gradients, Operator
-from pdelang.runtime.reference.spatial import bank_adjoint
+from pdelang.runtime.operators.base import Argument, Gradients, Operator, added, keeps_threads_busy
 
 
 class BankOperator(Operator[Bank]):
@@ -37,9 +36,7 @@ class BankOperator(Operator[Bank]):
     def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
         u, kernels = inputs
         (out,) = self.allocate(inputs, needs)
-        weights = u.new_empty(self.rows * self.features)
-        self.launch("arrange_weights", self.rows // BANK_GROUP, kernels, weights)
-        self._launch("bank_forward", self._chunks(out), u, out, weights, out)
+        self._launch("bank_forward", self._chunks(out), out, BANK_GROUP, u, self._weights(kernels), out)
         return [out]
 
     def backward(
@@ -50,15 +47,30 @@ class BankOperator(Operator[Bank]):
         if needs[1]:
             parts = min(self._chunks(grad), torch.get_num_threads())
             partials = u.new_empty(parts * self.rows * self.features, dtype=torch.float64)
-            self._launch("bank_backward", parts, u, grad, len(u), grad, partials)
+            self._launch("bank_backward", parts, grad, BANK_GROUP, u, len(u), grad, partials)
             self.launch("kernel_gradients", step.out_channels * step.kernels, partials, parts, grad_kernels)
-        # A lift's input is seldom anything but data.
-        return [bank_adjoint(step, grad, kernels) if needs[0] else None, grad_kernels]
+        return [self._input_gradient(u, kernels, grad) if needs[0] else None, grad_kernels]
+
+    def _input_gradient(self, u: Tensor, kernels: Tensor, grad: Tensor) -> Tensor:
+        threads = torch.get_num_threads()
+        parts = 1
+        if not keeps_threads_busy(len(u), threads):
+            parts = min(-(-threads // len(u)), self._chunks(grad) // len(u))
+        copies = fresh(u, (parts, *u.shape))
+        arguments = parts, self._weights(kernels), grad, copies
+        self._launch("bank_spread", parts * len(u), grad, self.rows, *arguments)
+        return added(copies)
+
+    def _weights(self, kernels: Tensor) -> Tensor:
+        weights = kernels.new_empty(self.rows * self.features + BANK_GROUP**2)
+        self.launch("arrange_weights", self.rows // BANK_GROUP, kernels, weights)
+        return weights
 
     def _chunks(self, out: Tensor) -> int:
         return len(out) * -(-out.shape[3:].numel() // self.chunk)
 
-    def _launch(self, kernel: str, tasks: int, u: Tensor, out: Tensor, *arguments: Argument) -> None:
+    def _launch(self, kernel: str, tasks: int, out: Tensor, rows: int, *arguments: Argument) -> None:
+        """Each thread has room for a chunk's features, and for the gradients of `rows` kernels."""
         workers = torch.get_num_threads()
-        scratch = u.new_empty(workers * (self.features + 2 * BANK_GROUP) * (self.chunk + LANES))
-        self.launch(kernel, tasks, *(1, 1, *out.shape[3:])[-3:], u, scratch, *arguments, workers=workers)
+        scratch = out.new_empty(workers * (self.features + 2 * rows) * (self.chunk + LANES))
+        self.launch(kernel, tasks, *(1, 1, *out.shape[3:])[-3:], scratch, *arguments, workers=workers)

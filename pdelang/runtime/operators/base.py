@@ -24,6 +24,10 @@ Gradients: TypeAlias = list[Tensor | None]
 KERNEL_DTYPES = (torch.float32, torch.float64)
 _NUMBERS = (int, float)
 WINNER_TYPES = {1: torch.uint8, 2: torch.int16}
+# What a thread of the CPU can expect its own cache to keep.
+CACHED_BYTES = 1 << 20
+# With so many channels for each thread that idles at the end, the cache gains more than the idling loses.
+_CHANNELS_PER_IDLE = 8
 
 
 class Differentiable(ABC):
@@ -97,6 +101,15 @@ class Operator(Differentiable, Generic[Primitive]):
             "parameter_gradients", channels, partials, rows, *strided(gradients), threads=WIDE_THREADS
         )
         return gradients
+
+
+def keeps_threads_busy(channels: int, threads: int) -> bool:
+    """Whether each task may take a whole channel."""
+    return _CHANNELS_PER_IDLE * (-channels % threads) <= channels
+
+
+def added(partials: Tensor) -> Tensor:
+    return partials.squeeze(0) if len(partials) == 1 else partials.sum(0)
 
 
 def strided(parameters: Sequence[Tensor]) -> list[Argument]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -11,12 +10,12 @@ from torch import Tensor
 
 from pdelang.codegen.dialect import THREADS
 from pdelang.codegen.semiring_plans import CorrelationPlan, plan_correlation
-from pdelang.codegen.tiling import LANES
+from pdelang.codegen.tiling import LANES, round_up
 from pdelang.ir import Correlation
 from pdelang.ir.algebra import LINEAR
 from pdelang.runtime.memory import fresh
-from pdelang.runtime.operators.base import Argument, Gradients
-from pdelang.runtime.operators.semiring import SemiringOperator, added
+from pdelang.runtime.operators.base import CACHED_BYTES, Argument, Gradients, added, keeps_threads_busy
+from pdelang.runtime.operators.semiring import SemiringOperator
 
 
 class CorrelationOperator(SemiringOperator[Correlation]):
@@ -36,17 +35,23 @@ class CorrelationOperator(SemiringOperator[Correlation]):
         return [out, *(fresh(out) for _ in range(kept))]
 
     def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
-        (u, table, *bias), algebra = inputs, self.primitive.algebra
         out, *kept = results = self.allocate(inputs, needs)
-        suspected = u.new_zeros((), dtype=torch.int32) if algebra.selective and not self.on_gpu else None
-        padded = self._padded("pad_field", u, 1, suspected)
+        self.correlate(inputs, out, kept)
+        return results
+
+    def correlate(self, inputs: Sequence[Tensor], out: Tensor, kept: Sequence[Tensor]) -> None:
+        (u, table, *bias), algebra = inputs, self.primitive.algebra
         extra: Sequence[Argument] = (kept if algebra.selective else bias) or [None]
         if algebra.reduction == "log":
             extra = kept or [None, None]
+        if self._is_chained(u):
+            self._by_channels("chained_forward", 1, u, table, out, *extra)
+            return
+        suspected = u.new_zeros((), dtype=torch.int32) if algebra.selective and not self.on_gpu else None
+        padded = self._padded("pad_field", u, 1, suspected)
         self._by_blocks("correlation_forward", out, 0, padded, suspected, table, out, *extra)
         if algebra.reduction == "other" and kept:
             kept[0].copy_(out)
-        return results
 
     def backward(
         self, grad: Tensor, inputs: Sequence[Tensor], kept: Sequence[Tensor], needs: Sequence[bool]
@@ -60,14 +65,36 @@ class CorrelationOperator(SemiringOperator[Correlation]):
                 units = images * (u.shape[1] if self.primitive.depthwise else 1)
                 span = lines // max(units, 1)
             return self.scatter("correlation_scatter", units, (span, *sizes), grad, inputs, kept[0], needs)
+        grad_bias = [grad.sum([0, *range(2, grad.dim())]) if needs[2] else None for _ in bias]
+        if self._is_chained(u):
+            grad_u = fresh(u) if needs[0] else None
+            partials = table.new_zeros(len(u), *table.shape) if needs[1] else None
+            self._by_channels("chained_backward", 2, u, table, grad, grad_u, partials)
+            return [grad_u, None if partials is None else added(partials), *grad_bias]
         grad = torch.mul(grad, kept[1], out=fresh(grad)) if algebra.reduction == "log" else grad
         padded = self._padded("pad_field", u, 1, None) if needs[1] or algebra != LINEAR else None
         levels = kept[0] if kept else None
         return [
             self._field_gradient(u, padded, table, grad, levels) if needs[0] else None,
             self._table_gradient(u, padded, table, grad, levels) if needs[1] else None,
-            *(grad.sum([0, *range(2, grad.dim())]) if needs[2] else None for _ in bias),
+            *grad_bias,
         ]
+
+    def _is_chained(self, u: Tensor) -> bool:
+        channels = u.shape[0] * u.shape[1]
+        return (
+            self.plan.chains
+            and not self.on_gpu
+            and u.nbytes <= CACHED_BYTES * channels
+            and keeps_threads_busy(channels, torch.get_num_threads())
+        )
+
+    def _by_channels(self, kernel: str, rooms: int, u: Tensor, *arguments: Argument) -> None:
+        """The backward pass, which has two `rooms`, pads by up to two reaches."""
+        workers, sizes = torch.get_num_threads(), self._sizes(u)
+        room = self._padded_size(self.primitive.table_shape[2], self._grown(sizes, rooms))
+        scratch = u.new_empty(workers * rooms * room)
+        self.launch(kernel, sizes[0] * u.shape[1], *sizes[1:], scratch, room, u, *arguments, workers=workers)
 
     def _field_gradient(
         self, u: Tensor, padded: Tensor | None, table: Tensor, grad: Tensor, levels: Tensor | None
@@ -76,7 +103,7 @@ class CorrelationOperator(SemiringOperator[Correlation]):
         grad = self._padded("pad_gradient", grad, margins + 1)
         levels = grad if levels is None else self._padded("pad_gradient", levels, margins + 1)
         grad_u = fresh(u)
-        unfolded = fresh(u, (self._volumes(u) * math.prod(self._grown(u, 1)),)) if margins else grad_u
+        unfolded = fresh(u, (self._volumes(u), *self._grown(self._sizes(u), 1))) if margins else grad_u
         self._by_blocks("field_gradient", u, margins, padded, table, grad, levels, unfolded)
         if margins:
             _, depth, height, width = sizes = self._sizes(u)
@@ -107,21 +134,21 @@ class CorrelationOperator(SemiringOperator[Correlation]):
     def _volumes(self, u: Tensor) -> int:
         return u.shape[0] * u.shape[1] * self.primitive.table_shape[2]
 
-    def _grown(self, u: Tensor, reaches: int) -> list[int]:
-        return [
-            size + 2 * reaches * reach
-            for size, reach in zip(self._sizes(u)[1:], self.plan.reach, strict=True)
-        ]
+    def _grown(self, sizes: Sequence[int], reaches: int) -> list[int]:
+        return [size + 2 * reaches * reach for size, reach in zip(sizes[1:], self.plan.reach, strict=True)]
+
+    def _padded_size(self, volumes: int, extents: Sequence[int]) -> int:
+        depth, height, width = extents
+        return round_up((volumes * depth * height + self.plan.rows) * width, LANES) + LANES
 
     def _padded(self, kernel: str, u: Tensor, reaches: int, *flag: Tensor | None) -> Tensor:
-        depth, height, width = self._grown(u, reaches)
-        slabs = self._volumes(u) * depth
-        padded = fresh(u, ((slabs * height + self.plan.rows) * width + LANES,))
-        span, tasks = self.lines(slabs, height * width)
+        depth, height, width = extents = self._grown(self._sizes(u), reaches)
+        padded = fresh(u, (self._padded_size(self._volumes(u), extents),))
+        span, tasks = self.lines(self._volumes(u) * depth, height * width)
         self.launch(kernel, tasks, span, *self._sizes(u), u, padded, *flag)
         return padded
 
     def _by_blocks(self, kernel: str, result: Tensor, margins: int, *arguments: Argument) -> None:
-        depth, height, width = self._grown(result, margins)
+        depth, height, width = self._grown(self._sizes(result), margins)
         span, tasks = self.lines(self._volumes(result) * depth * -(-height // self.plan.rows), width, THREADS)
         self.launch(kernel, tasks, span, *self._sizes(result), *arguments)

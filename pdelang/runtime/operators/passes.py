@@ -18,12 +18,10 @@ from pdelang.codegen.fusion import EVEN, ODD, RESULT, Link
 from pdelang.codegen.plans import EvolvePlan, StencilPlan
 from pdelang.ir import Evolve
 from pdelang.runtime.memory import fresh
-from pdelang.runtime.operators.base import Argument, Operator, strided
+from pdelang.runtime.operators.base import CACHED_BYTES, Argument, Operator, keeps_threads_busy, strided
 
-# With so many channels for each thread that idles at the end, the cache gains more than the idling loses.
-_CHAINED_PER_IDLE = 8
-# A larger channel goes slab by slab, and each slab computes its margins again.
-_CACHED_BYTES, _SLAB_ROWS, _SLAB_PER_MARGIN = 1 << 20, 64, 16
+# A channel that the cache cannot keep goes slab by slab, and each slab computes its margins again.
+_SLAB_ROWS, _SLAB_PER_MARGIN = 64, 16
 
 
 class Pass(ABC):
@@ -72,13 +70,14 @@ class Pass(ABC):
 class CpuPass(Pass):
     def _divide(self) -> None:
         self.threads = threads = torch.get_num_threads()
-        idle, terms, margins = -self.count % threads, self.plan.stencils, self.plan.fusion.margins
-        tiles = min(tiling.count_tiles(self.extents, term.box.tile) for term in terms) if idle else 1
+        terms, margins = self.plan.stencils, self.plan.fusion.margins
+        busy = keeps_threads_busy(self.count, threads)
+        tiles = 1 if busy else min(tiling.count_tiles(self.extents, term.box.tile) for term in terms)
         # Whether each task takes a whole channel through all the links.
-        self.chained = _CHAINED_PER_IDLE * idle <= self.count or tiles == 1
-        self.parts = 1 if self.chained else min(threads // math.gcd(threads, self.count), tiles)
+        self.chained = tiles == 1
+        self.parts = min(threads // math.gcd(threads, self.count), tiles)
         self.slab, self.margin = self.extents[1], 0
-        if self.chained and margins and self.u.nbytes > _CACHED_BYTES * self.count:
+        if self.chained and margins and self.u.nbytes > CACHED_BYTES * self.count:
             # The first term's rows then fill whole tiles.
             slab = tiling.round_up(_SLAB_PER_MARGIN * margins[0], _SLAB_ROWS) - 2 * margins[0]
             if 0 < 2 * slab <= self.slab:

@@ -14,8 +14,8 @@ from pdelang.codegen.semiring_plans import ProductPlan, plan_product
 from pdelang.codegen.tiling import round_up
 from pdelang.ir import Product
 from pdelang.runtime.memory import fresh
-from pdelang.runtime.operators.base import Argument, Gradients
-from pdelang.runtime.operators.semiring import SemiringOperator, added
+from pdelang.runtime.operators.base import Argument, Gradients, added
+from pdelang.runtime.operators.semiring import SemiringOperator
 
 
 class ProductOperator(SemiringOperator[Product]):

@@ -11,7 +11,7 @@ from torch import Tensor
 from pdelang.codegen.semiring_plans import index_bytes
 from pdelang.ir import Correlation, Product
 from pdelang.runtime.memory import fresh
-from pdelang.runtime.operators.base import WINNER_TYPES, Argument, Gradients, Operator
+from pdelang.runtime.operators.base import WINNER_TYPES, Argument, Gradients, Operator, added
 
 Primitive = TypeVar("Primitive", bound=Product | Correlation)
 
@@ -60,7 +60,3 @@ class SemiringOperator(Operator[Primitive]):
         partials = fresh(weight, (copies, *weight.shape)).zero_() if needs[1] else None
         self.launch(kernel, tasks, tasks, copies, grad_u, None, partials, None, *rest)
         return [grad_u, None if partials is None else added(partials)]
-
-
-def added(partials: Tensor) -> Tensor:
-    return partials.squeeze(0) if len(partials) == 1 else partials.sum(0)

@@ -12,7 +12,6 @@ from pdelang.ir import Bank, Rescale
 from pdelang.runtime.reference.precision import float64_device
 
 CORRELATE = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
-_TRANSPOSE = {1: torch.conv_transpose1d, 2: torch.conv_transpose2d, 3: torch.conv_transpose3d}
 _MAX: dict[int, Callable[..., Tensor]] = {
     1: functional.max_pool1d,
     2: functional.max_pool2d,
@@ -27,19 +26,10 @@ _MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
 
 
 def apply_bank(step: Bank, u: Tensor, kernels: Tensor) -> Tensor:
-    out = CORRELATE[len(step.extents)](u, _every_kernel(step, kernels))
-    return torch.unflatten(out, 1, (step.out_channels, -1))
-
-
-def bank_adjoint(step: Bank, grad: Tensor, kernels: Tensor) -> Tensor:
-    with torch.autocast("cpu", enabled=False):
-        return _TRANSPOSE[len(step.extents)](grad.flatten(1, 2), _every_kernel(step, kernels)).contiguous()
-
-
-def _every_kernel(step: Bank, kernels: Tensor) -> Tensor:
     if step.reflected:
         kernels = torch.cat([kernels, kernels.flip(list(range(3, kernels.dim())))], 1)
-    return kernels.flatten(0, 1)
+    out = CORRELATE[len(step.extents)](u, kernels.flatten(0, 1))
+    return torch.unflatten(out, 1, (step.out_channels, -1))
 
 
 def rescale(step: Rescale, u: Tensor, size: Sequence[int]) -> Tensor:
