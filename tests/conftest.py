@@ -7,13 +7,18 @@ import pytest
 import torch
 
 import pdelang
+from pdelang.runtime import rooms
 from pdelang.runtime.backends import Engine
 from pdelang.runtime.cuda.module import CudaModule
 from tests.emulator import emulated_module, require_loader
+from tests.emulator.build import ASAN_VARIABLE
 
 # pytest's workers share the cores, and threads that spin would starve each other.
 torch.set_num_threads(1)
 os.environ["OMP_WAIT_POLICY"] = "passive"
+if ASAN_VARIABLE in os.environ:
+    # A kept room is larger than a kernel asks for, and would hide an overrun.
+    rooms.MOST_KEPT = 0
 
 
 class Backend(NamedTuple):

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 # glibc maps every block of this size anew, and the system zeroes it.
 _MAPPED = 32 << 20
 _MOST_IDLE = 4
@@ -36,9 +36,9 @@ def fresh(like: Tensor, shape: Sequence[int] | None = None, dtype: torch.dtype |
         flat = like.new_empty(0, dtype=dtype).set_(_lent(size))
         return flat.resize_(like.shape if shape is None else shape)
     tensor = torch.empty_like(like, dtype=dtype) if shape is None else like.new_empty(shape, dtype=dtype)
-    if size >= 4 * _HUGE_PAGE:
+    if size >= 4 * HUGE_PAGE:
         # Faulting in a large tensor's small pages takes longer than most kernels that fill it.
-        _advise(tensor, "MADV_HUGEPAGE")
+        advise(tensor, "MADV_HUGEPAGE")
     return tensor
 
 
@@ -55,7 +55,7 @@ def _lent(size: int) -> torch.UntypedStorage:
         # Idle blocks never add to a new peak.
         release()
         block = torch.empty(size, dtype=torch.uint8, device="cpu")
-        _advise(block, "MADV_HUGEPAGE")
+        advise(block, "MADV_HUGEPAGE")
     loan = block.numpy()[:size]
     weakref.finalize(loan, _take_back, block).atexit = False
     return torch.from_numpy(loan).untyped_storage()
@@ -63,13 +63,13 @@ def _lent(size: int) -> torch.UntypedStorage:
 
 def _take_back(block: Tensor) -> None:
     # The system may take the pages whenever it runs short.
-    _advise(block, "MADV_FREE")
+    advise(block, "MADV_FREE")
     _idle[id(block)] = block
     for key in list(_idle)[:-_MOST_IDLE]:
         _idle.pop(key, None)
 
 
-def _advise(tensor: Tensor, advice: str) -> None:
+def advise(tensor: Tensor, advice: str) -> None:
     if sys.platform == "linux" and hasattr(mmap, advice):
-        skipped = -tensor.data_ptr() % _HUGE_PAGE
-        _madvise(tensor.data_ptr() + skipped, (tensor.nbytes - skipped) & -_HUGE_PAGE, getattr(mmap, advice))
+        skipped = -tensor.data_ptr() % HUGE_PAGE
+        _madvise(tensor.data_ptr() + skipped, (tensor.nbytes - skipped) & -HUGE_PAGE, getattr(mmap, advice))

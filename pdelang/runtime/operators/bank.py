@@ -71,6 +71,5 @@ class BankOperator(Operator[Bank]):
 
     def _launch(self, kernel: str, tasks: int, out: Tensor, rows: int, *arguments: Argument) -> None:
         """Each thread has room for a chunk's features, and for the gradients of `rows` kernels."""
-        workers = torch.get_num_threads()
-        scratch = out.new_empty(workers * (self.features + 2 * rows) * (self.chunk + LANES))
-        self.launch(kernel, tasks, *(1, 1, *out.shape[3:])[-3:], scratch, *arguments, workers=workers)
+        room, extents = (self.features + 2 * rows) * (self.chunk + LANES), (1, 1, *out.shape[3:])[-3:]
+        self.launch_in_rooms(kernel, tasks, torch.get_num_threads(), room, *extents, *arguments)

@@ -16,6 +16,7 @@ from pdelang.codegen.tiling import round_up
 from pdelang.errors import InputError
 from pdelang.runtime import reference
 from pdelang.runtime.backends import Engine, Module
+from pdelang.runtime.rooms import rooms_for
 
 Primitive = TypeVar("Primitive", bound=Generated)
 Argument: TypeAlias = Tensor | int | float | None
@@ -70,7 +71,7 @@ class Operator(Differentiable, Generic[Primitive]):
 
     @cached_property
     def module(self) -> Module:
-        return _load(self.engine, render(self.primitive, self.dialect))
+        return load(self.engine, render(self.primitive, self.dialect))
 
     def launch(
         self, kernel: str, tasks: int, *arguments: Argument, threads: int = THREADS, workers: int = 0
@@ -84,6 +85,11 @@ class Operator(Differentiable, Generic[Primitive]):
             self.module.launch(
                 kernel, tasks, threads if self.on_gpu else workers or torch.get_num_threads(), raw
             )
+
+    def launch_in_rooms(self, kernel: str, tasks: int, workers: int, room: int, *arguments: Argument) -> None:
+        """On the CPU. The kernel first takes a pointer for each worker, to scratch of `room` numbers."""
+        rooms = rooms_for(workers, room * self.dialect.real_bytes)
+        self.launch(kernel, tasks, rooms.table, *arguments, workers=workers)
 
     def chunks(self, outer: int, points: int, blocks: int = 8192) -> tuple[int, int]:
         """Divides `outer` runs of `points` into tasks, about `blocks` on a GPU: their size, and how many."""
@@ -118,5 +124,5 @@ def strided(parameters: Sequence[Tensor]) -> list[Argument]:
 
 
 @lru_cache(maxsize=256)
-def _load(engine: Engine, source: str) -> Module:
+def load(engine: Engine, source: str) -> Module:
     return engine.load(source)

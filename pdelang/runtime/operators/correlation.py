@@ -45,7 +45,7 @@ class CorrelationOperator(SemiringOperator[Correlation]):
         if algebra.reduction == "log":
             extra = kept or [None, None]
         if self._is_chained(u):
-            self._by_channels("chained_forward", 1, u, table, out, *extra)
+            self._by_channels("chained_forward", self._channel_size(u, 1), u, table, out, *extra)
             return
         suspected = u.new_zeros((), dtype=torch.int32) if algebra.selective and not self.on_gpu else None
         padded = self._padded("pad_field", u, 1, suspected)
@@ -69,7 +69,8 @@ class CorrelationOperator(SemiringOperator[Correlation]):
         if self._is_chained(u):
             grad_u = fresh(u) if needs[0] else None
             partials = table.new_zeros(len(u), *table.shape) if needs[1] else None
-            self._by_channels("chained_backward", 2, u, table, grad, grad_u, partials)
+            first, second = self._channel_size(u, 2), self._channel_size(u, 1)
+            self._by_channels("chained_backward", first + second, u, table, grad, grad_u, partials, first)
             return [grad_u, None if partials is None else added(partials), *grad_bias]
         grad = torch.mul(grad, kept[1], out=fresh(grad)) if algebra.reduction == "log" else grad
         padded = self._padded("pad_field", u, 1, None) if needs[1] or algebra != LINEAR else None
@@ -89,12 +90,14 @@ class CorrelationOperator(SemiringOperator[Correlation]):
             and keeps_threads_busy(channels, torch.get_num_threads())
         )
 
-    def _by_channels(self, kernel: str, rooms: int, u: Tensor, *arguments: Argument) -> None:
-        """The backward pass, which has two `rooms`, pads by up to two reaches."""
-        workers, sizes = torch.get_num_threads(), self._sizes(u)
-        room = self._padded_size(self.primitive.table_shape[2], self._grown(sizes, rooms))
-        scratch = u.new_empty(workers * rooms * room)
-        self.launch(kernel, sizes[0] * u.shape[1], *sizes[1:], scratch, room, u, *arguments, workers=workers)
+    def _channel_size(self, u: Tensor, reaches: int) -> int:
+        return self._padded_size(self.primitive.table_shape[2], self._grown(self._sizes(u), reaches))
+
+    def _by_channels(self, kernel: str, room: int, u: Tensor, *arguments: Argument) -> None:
+        images, *extents = self._sizes(u)
+        self.launch_in_rooms(
+            kernel, images * u.shape[1], torch.get_num_threads(), room, *extents, u, *arguments
+        )
 
     def _field_gradient(
         self, u: Tensor, padded: Tensor | None, table: Tensor, grad: Tensor, levels: Tensor | None

@@ -15,7 +15,7 @@ from pdelang.codegen.sweeps import FlowPlan, plan_flow
 from pdelang.ir import Evolve, Flow
 from pdelang.runtime.backends import Module
 from pdelang.runtime.memory import fresh
-from pdelang.runtime.operators.base import Gradients, Operator
+from pdelang.runtime.operators.base import Gradients, Operator, load
 from pdelang.runtime.operators.evolve import EvolveOperator
 from pdelang.runtime.operators.sweeps import Launcher
 
@@ -28,11 +28,11 @@ class FlowOperator(Operator[Flow]):
     @cached_property
     def module(self) -> Module:
         """The backward pass's. It is compiled apart, as inference never needs it."""
-        return self.engine.load(render(self.primitive, self.dialect, ("backward",)))
+        return load(self.engine, render(self.primitive, self.dialect, ("backward",)))
 
     @cached_property
     def forward_module(self) -> Module:
-        return self.engine.load(render(self.primitive, self.dialect, ("forward",)))
+        return load(self.engine, render(self.primitive, self.dialect, ("forward",)))
 
     @cached_property
     def schedule(self) -> list[int]:

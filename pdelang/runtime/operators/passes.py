@@ -116,18 +116,15 @@ class CpuPass(Pass):
         words = array("q", bytes(16 * len(self.buffers)))
         words[::2] = array("q", [0 if buffer is None else buffer.data_ptr() for buffer in self.buffers])
         (depth, _, width), rows = self.extents, self.slab + 2 * self.margin
-        # Between the links of a chain, each thread has spares of its own.
-        spare = self.threads * (self.layout.fibres or 1) * depth * rows * width
-        listed, spares = _listed(links)
-        used = self.threads * self.plan.scratch_elements
-        scratch = fresh(self.u, (used + len(spares) * spare,))
-        for number, buffer in enumerate(spares):
-            words[2 * buffer] = scratch.data_ptr() + (used + number * spare) * scratch.element_size()
-            words[2 * buffer + 1] = rows
+        # The spares between the links of a chain lie in each worker's room, after the terms' scratch.
+        spare = tiling.round_up((self.layout.fibres or 1) * depth * rows * width, tiling.LANES)
+        (listed, spares), room = _listed(links), self.plan.scratch_elements
+        for buffer in spares:
+            words[2 * buffer], words[2 * buffer + 1] = room, rows
+            room += spare
         chain = words.buffer_info()[0], listed.buffer_info()[0], len(links), self.slab, self.margin, parts
-        self.launch(
-            kernel, self.count * parts, *self.field, *chain, scratch, *arguments, workers=self.threads
-        )
+        tasks = self.count * parts
+        self.operator.launch_in_rooms(kernel, tasks, self.threads, room, *self.field, *chain, *arguments)
 
 
 @lru_cache(maxsize=1024)

@@ -105,9 +105,8 @@ class ProductOperator(SemiringOperator[Product]):
             # Each band copies its strip anew, so there are only enough to keep the threads evenly busy.
             workers = torch.get_num_threads()
             band = round_up(max(-(-rows // -(-4 * workers // strips)), 4 * plan.rows), plan.rows)
-            scratch = u.new_empty(workers * self.primitive.terms * plan.columns)
-            tasks = strips * -(-rows // band)
-            self.launch("product_forward", tasks, points, u, weight, *results, band, scratch, workers=workers)
+            tasks, room = strips * -(-rows // band), self.primitive.terms * plan.columns
+            self.launch_in_rooms("product_forward", tasks, workers, room, points, u, weight, *results, band)
 
     def _shifted(
         self,
