@@ -11,6 +11,8 @@ from pdelang.ir import Interpolation, Radial, Stencil
 # The tallest register block of any CPU, so that one source serves them all.
 _ROWS = 8
 _BOX_BYTES = 320 << 10
+# An adjoint that gathers computes its margins too. If no box fits the cache, a large one wastes the least.
+_GATHERING_BYTES = 8 << 20
 # A block's folded pairs should stay in the L1 cache, and still pay while they fit in the L2.
 FOLDED_POINTS, _MOST_FOLDED = 4, 2048
 _TILES: dict[int, list[Triple]] = {
@@ -73,9 +75,11 @@ def box_of(stencil: Stencil, dimensions: int, real_bytes: int) -> Box:
         return Box(tile, (2 * radii[0], 2 * radii[1], 2 * radii[2]), 1)
     slots, neighbours = len(stencil.sources), len(stencil.sources[0])
     pairs = (len(stencil.taps) // neighbours + 1) // 2 if _paired_order(stencil) else 0
+    gathers = stencil.semiring.kind != "maxplus"
     boxes = [Box(tile, radii, slots) for tile in tiles]
-    box = next((box for box in boxes if box.elements * real_bytes <= _BOX_BYTES), boxes[-1])
-    return replace(box, gathers=stencil.semiring.kind != "maxplus", pairs=pairs)
+    budgets = (_BOX_BYTES, _GATHERING_BYTES) if gathers else (_BOX_BYTES,)
+    fitting = (box for budget in budgets for box in boxes if box.elements * real_bytes <= budget)
+    return replace(next(fitting, boxes[-1]), gathers=gathers, pairs=pairs)
 
 
 def paired(stencil: Stencil) -> Stencil:

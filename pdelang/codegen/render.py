@@ -57,7 +57,7 @@ def _kernels(step: Step, dialect: Dialect) -> Mapping[str, Generated]:
         return kernels_of(step.name, primitive)
     kernel: Generated | None
     if isinstance(primitive, Convolve):
-        kernel = primitive.correlation
+        kernel = None if primitive.suits_torch and dialect.target == "cuda" else primitive.correlation
         if kernel and kernel.of_exponentials and dialect.target == "cpu":
             return {step.name: kernel, f"{step.name}.linear": kernel.of_exponentials}
     elif isinstance(primitive, Generated):

@@ -135,7 +135,7 @@ class Convolve:
     The weight has the shape `[out_channels, in_channels, *coefficients]`, or `[in_channels, 1, ...]`.
     Output fibre f reads fibre `sources[f][n]` with the kernel Σ c[j, k] · `along[j, f, n]` · `basis[k, f]`,
     sampled on a grid of odd extents, where c[j, k] is coefficient number `ties[j, k]`. `along` includes
-    the measure, and is 0 at absent taps. A dense linear one goes to torch, and any other has a `correlation`.
+    the measure, and is 0 at absent taps. Lowering adds the same sum as a `correlation`.
     """
 
     in_channels: int
@@ -149,6 +149,11 @@ class Convolve:
     along: NDArray[np.float64]
     basis: NDArray[np.float64]
     correlation: Correlation | None = None
+
+    @property
+    def suits_torch(self) -> bool:
+        """Whether it is dense and linear, as torch's own convolution is."""
+        return bool(self.out_channels) and (self.correlation is None or self.correlation.algebra == LINEAR)
 
 
 @dataclass(frozen=True)

@@ -71,8 +71,6 @@ def convolve(step: checked.Convolution) -> ir.Convolve:
         * (grid.measure(neighbours) if linear else neighbours.present),
         spatial.values,
     )
-    if linear and step.out_channels:
-        return sampled
     return replace(sampled, correlation=correlation(sampled, step.algebra, origin(step.node)))
 
 

@@ -23,7 +23,8 @@ from pdelang.lowering.report import describe_step
 from pdelang.nn import saving
 from pdelang.nn.cake import CakeLift
 from pdelang.nn.checks import NARROW_DTYPES, checked_input, checked_parameter, narrowed, widened
-from pdelang.nn.convolve import Convolve, Correlate
+from pdelang.nn.convolve import Convolve
+from pdelang.nn.correlate import Correlate
 from pdelang.nn.lift import Lift
 from pdelang.nn.mix import Mix, SemiringMix
 from pdelang.nn.norm import normalise, stock_norm
@@ -69,7 +70,7 @@ class Layer(nn.Module):
                 case ir.CakeLift():
                     self.add_module(step.name, CakeLift(step.primitive))
                 case ir.Convolve():
-                    kind = Correlate if step.primitive.correlation else Convolve
+                    kind = Convolve if step.primitive.suits_torch else Correlate
                     self.add_module(step.name, kind(step.primitive))
                 case ir.Product():
                     self.add_module(step.name, SemiringMix(step.primitive))

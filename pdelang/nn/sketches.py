@@ -19,7 +19,7 @@ from pdelang.expression import Expression, Number, entries
 from pdelang.geometry import laplacians
 from pdelang.geometry.invariants import gram_matrix
 from pdelang.ir import sphere as sphere_ir
-from pdelang.nn.convolve import Convolve, Correlate
+from pdelang.nn.correlate import Correlate
 from pdelang.nn.lift import Lift
 from pdelang.runtime.reference.tables import build_table
 
@@ -123,7 +123,7 @@ def _trained_kernel(step: nn.Module | None) -> Tensor | None:
     """`[out, plane, ...]`. A spatial kernel is that of the first input channel."""
     if isinstance(step, Lift):
         return step.kernels()[:, :, 0]
-    if isinstance(step, Convolve | Correlate):
+    if isinstance(step, Correlate):
         # An absent tap is left blank: outside the linear semiring, a weight of 0 is a full one.
         return torch.where(step.basis[:, 0].any(0), step.kernels()[:, 0, 0], torch.nan)
     weight = getattr(step, "weight", None)

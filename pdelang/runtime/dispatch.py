@@ -51,10 +51,7 @@ def run(primitive: Generated, description: str, inputs: Sequence[Tensor]) -> Ten
     u = inputs[0]
     if choice.reference or not (u.is_cpu or u.is_cuda) or _is_followed():
         return reference.interpret(primitive, inputs)
-    # An exported graph may be moved to a GPU, which has no kernels for these.
-    if isinstance(primitive, Bank | Rescale) and (
-        u.is_cuda or (choice.engine and choice.engine.target != "cpu") or torch.compiler.is_exporting()
-    ):
+    if isinstance(primitive, Bank | Rescale) and not has_cpu_kernels(u):
         return reference.interpret(primitive, inputs)
     if _is_traced(inputs):
         needs = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]
@@ -78,6 +75,16 @@ def run_mix_batchnorm(
 def run_batchnorm(engine: Engine, norm: _BatchNorm, u: Tensor) -> Tensor:
     operator = TrainingBatchNorm(partial(_pointwise_operator, engine, u.dtype), norm)
     return _apply(operator, (u, norm.weight, norm.bias))
+
+
+def has_cpu_kernels(u: Tensor) -> bool:
+    """Whether a step that torch runs on a GPU may take its generated kernels here."""
+    # An exported graph may be moved to a GPU.
+    if not u.is_cpu or choice.reference or torch.compiler.is_exporting() or _is_followed():
+        return False
+    if torch.compiler.is_compiling():
+        return choice.engine is None or choice.engine.target == "cpu"
+    return (engine := engine_for(u)) is not None and engine.target == "cpu"
 
 
 def eager_engine(inputs: Sequence[Tensor]) -> Engine | None:

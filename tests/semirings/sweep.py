@@ -19,6 +19,7 @@ CASES = [
         [(1, 2, 3, 1, 1), (2, 2, 3, 9, 35), (3, 2, 3, 9, 35)],
     ),
     (layer_of("boundary reflect; convolve(3, 3, true, maxplus)", 2, "R2"), [(1, 2, 1, 1), (2, 2, 17, 19)]),
+    (layer_of("convolve(3, semiring = log(2))", 2, "R1", "T(1)"), [(1, 2, 1), (3, 2, 2051)]),
 ]
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ import pdelang
 from pdelang import ir
 from pdelang.ir.algebra import LINEAR
 from pdelang.lowering.runs import correlation
-from pdelang.nn.convolve import Convolve, Correlate
+from pdelang.nn.convolve import Convolve
+from pdelang.nn.correlate import Correlate
 from tests.layers.cases import layer_of
 
 MODES = {"edge": "nearest", "zero": "constant", "periodic": "wrap", "reflect": "mirror"}
@@ -45,15 +46,18 @@ def test_any_layout_matches_scipy(fibre_shape, extents, boundary, outputs):
     ties = np.array([[0, 1, 2], [2, 1, 1]])
     basis[:, 0, ..., [0, -1]] = 0
     step = ir.Convolve(2, outputs, True, layout, boundary, (3,), sources, ties, along, basis)
-    depthwise = dataclasses.replace(step, correlation=correlation(step, LINEAR, "test"))
-    module = (Convolve(step) if outputs else Correlate(depthwise)).double()
+    step = dataclasses.replace(step, correlation=correlation(step, LINEAR, "test"))
+    module = (Convolve if outputs else Correlate)(step).double()
     u = torch.randn(2, 2, *fibre_shape, *extents, dtype=torch.float64)
-    assert_close(module(u), by_scipy(module, u))
-    assert torch.autograd.gradcheck(
-        lambda u, weight: torch.func.functional_call(module, {"weight": weight}, u),
-        (u.requires_grad_(), module.weight),
-        fast_mode=True,
-    )
+    # On the reference back end, the dense form is torch's convolution.
+    for backend in {None: ["auto"], 3: ["auto", "reference"], 16: ["reference"]}[outputs]:
+        with pdelang.backend(backend):
+            assert_close(module(u), by_scipy(module, u))
+            assert torch.autograd.gradcheck(
+                lambda u, weight: torch.func.functional_call(module, {"weight": weight}, u),
+                (u.detach().requires_grad_(), module.weight),
+                fast_mode=True,
+            )
 
 
 @pytest.mark.parametrize("outputs", [None, 3])
