@@ -15,6 +15,9 @@ Function: TypeAlias = Literal[
     "if_less",  # if_less(a, b, c, d) is c where a < b, and d elsewhere
 ]  # fmt: skip
 
+# Whole powers up to this one are written as products.
+LARGEST_UNROLLED_POWER = 8
+
 
 @dataclass(frozen=True)
 class Number:

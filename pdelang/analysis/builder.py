@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdelang.analysis.freezing import NUMERIC
-from pdelang.expression import Call, Expression, Function, Input, Number
+from pdelang.expression import LARGEST_UNROLLED_POWER, Call, Expression, Function, Input, Number
 from pdelang.ir.graph import Along, Apply, Direction, Graph, Inside, Node, Operator, Shift, Table, operands_of
 
 Constant: TypeAlias = float | NDArray[np.float64]
 # Tables that agree to this share of their size are equal: cos² + sin² must become 1.
 _ROUNDING = 1e-13
-_LARGEST_UNROLLED_POWER = 8
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,7 @@ class Builder:
                 return a * parts[0] * parts[1]
             case "div" if a.varies and not b.varies:
                 return a * (self.one / b)
-            case "pow" if isinstance(b.node, Number) and b.node.value in range(_LARGEST_UNROLLED_POWER + 1):
+            case "pow" if isinstance(b.node, Number) and b.node.value in range(LARGEST_UNROLLED_POWER + 1):
                 return functools.reduce(Value.__mul__, [a] * int(b.node.value), self.one)
         return None
 

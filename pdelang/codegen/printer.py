@@ -10,12 +10,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pdelang.codegen.derivatives import derivative
-from pdelang.expression import Call, Entry, Expression, Input, Number, call, functions
+from pdelang.expression import LARGEST_UNROLLED_POWER, Call, Entry, Expression, Input, Number, call, functions
 
 _OPERATORS = {"add": ("+", 1), "sub": ("-", 1), "mul": ("*", 2), "div": ("/", 2)}
 _FUNCTIONS = {"abs": "fabs", "min": "minimum", "max": "maximum"}
 _UNARY, _ATOM = 3, 4
-_LARGEST_UNROLLED_POWER = 8
 
 
 def comment(text: str) -> str:
@@ -124,7 +123,7 @@ def _unroll_powers(node: Expression) -> Expression:
         return node
     arguments = tuple(map(_unroll_powers, node.arguments))
     match node.function, arguments:
-        case "pow", (base, Number(power)) if power in range(1, _LARGEST_UNROLLED_POWER + 1):
+        case "pow", (base, Number(power)) if power in range(1, LARGEST_UNROLLED_POWER + 1):
             product = base
             for _ in range(int(power) - 1):
                 product = call("mul", product, base)

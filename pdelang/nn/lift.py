@@ -22,15 +22,15 @@ class Lift(TrainedKernel):
         self._kernel = bank(primitive)
         self._description = describe(self._kernel) if has_kernels(self._kernel) else None
 
-    def kernels(self) -> Tensor:
-        """The kernel as sampled at each fibre: `[out, fibre, in, ...]`."""
-        basis = self.basis.to(self.weight.device)
+    def kernels(self, fibres: int | None = None) -> Tensor:
+        """The kernel as sampled at each fibre, or at the first `fibres`: `[out, fibre, in, ...]`."""
+        basis = self.basis[:, :fibres].to(self.weight.device)
         weight = self.weight.flatten(2).to(torch.promote_types(self.weight.dtype, basis.dtype))
         return torch.unflatten(weight @ basis.flatten(1), 2, basis.shape[1:]).transpose(1, 2)
 
     def forward(self, u: Tensor) -> Tensor:
         checked_parameter("lift.weight", self.weight, self.weight_shape, u)
-        kernels = self.kernels()[:, : self._kernel.kernels].to(u.dtype)
+        kernels = self.kernels(self._kernel.kernels).to(u.dtype)
         inputs = padded(u, [extent // 2 for extent in self._kernel.extents], self.primitive.boundary), kernels
         if self._description:
             lifted = dispatch.run(self._kernel, self._description, inputs)

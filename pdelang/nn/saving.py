@@ -49,12 +49,10 @@ def restore_state(module: nn.Module, saved: dict[str, Any]) -> None:
         module._apply(lambda one: one.to(like.device, dtype if one.is_floating_point() else None), False)
     children = {}
     for name, child in state["_modules"].items():
-        if not isinstance(child, dict):
+        if isinstance(child, dict):
+            restore_state(module.get_submodule(name), child)
+        else:
             children[name] = child
-        # A step without parameters may have lost its module since the release that saved it.
-        elif (step := module._modules.get(name)) is not None:
-            restore_state(step, child)
-            children[name] = step
     state["_modules"] = module._modules | children
     state["_buffers"] = module._buffers | state["_buffers"]
     state["_non_persistent_buffers_set"] = (
