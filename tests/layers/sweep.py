@@ -58,6 +58,12 @@ def main(name):
             for parameter in layer.parameters():
                 parameter.data.fill_(value)
             backend.run(layer, *(model.field((1, 2, 3), torch.float32) for _ in range(2)))
+    body = "vector c = invariant; metric G = diagonal; window 3; du/dt = convection(c) + dilation(G)"
+    layer = layer_of(body, "M2(orientations = 4)", channels=3, dtype=torch.float32)
+    for extents, value in zip(EXTENTS[2] * 2, (0.3, -1.7, 2.2, 1e9, math.nan, -3e38), strict=True):
+        layer.c.data.fill_(value)
+        backend.run(layer, *torch.randn(2, 1, 3, 4, *extents))
+        runs += 1
     body = "param a = 1; mix(5); batchnorm(); u = a*tanh(u); mix(9, bias = true); project(max)"
     layer = layer_of(body, "M2(orientations = 3)", channels=3, dtype=torch.float32)
     for height, width in EXTENTS[2]:
