@@ -44,10 +44,6 @@ def peak_megabytes(work: Callable[[], object], device: str = "cpu") -> float:
         before = torch.cuda.memory_allocated()
         work()
         return (torch.cuda.max_memory_allocated() - before) / 2**20
-    # LieTorch's Python has no pdelang. Idle blocks would serve the call unseen.
-    from pdelang.runtime.memory import release
-
-    release()
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
         work()
     assert trace.profiler is not None and trace.profiler.kineto_results is not None

@@ -107,11 +107,11 @@ def fuse(evolve: Evolve, tiles: Sequence[tiling.CudaTile | None]) -> Fusion:
 
 def _pays_to_inline(stencil: Stencil, tile: tiling.CudaTile) -> bool:
     """The tile's margin is computed twice. Only a shift does less with a sample than memory costs."""
-    computed = tile.fibres * math.prod(tile.extents)
+    staged, computed = len(tile.staged) * tile.elements, len(stencil.sources) * math.prod(tile.extents)
     return (
         isinstance(stencil.weights, Interpolation)
         and len(stencil.taps[0].offset) == 2
-        and 100 * tile.elements <= tile.shape.inlined_percent * computed
+        and 100 * staged <= tile.shape.inlined_percent * computed
     )
 
 

@@ -13,7 +13,7 @@ from pdelang import ir
 from pdelang.codegen.tiling import round_up
 from pdelang.nn.correlate import Correlate
 from pdelang.nn.margins import cropped, padded
-from pdelang.runtime import dispatch
+from pdelang.runtime import cpu, dispatch
 from pdelang.runtime.reference.spatial import CORRELATE
 
 # A block may read this many times the fibres that one of its outputs needs. Torch's convolution is so much
@@ -51,12 +51,14 @@ class Convolve(Correlate):
             primitive, reads=np.concatenate([block.reads for block in blocks]), places=np.array(places)
         )
         self._blocks = blocks
+        self._has_compiler = cpu.find_compiler() is not None
         self._slow_in_torch = primitive.layout.dimensions > 1 and (
             len(blocks) > _MOST_CALLS or _waste(self.correlation, blocks) > _MOST_WASTE
         )
 
     def forward(self, u: Tensor) -> Tensor:
-        if (self._slow_in_torch or u.dtype == torch.float64) and dispatch.has_cpu_kernels(u):
+        slow = self._slow_in_torch or u.dtype == torch.float64
+        if slow and self._has_compiler and dispatch.takes_cpu_kernels(u):
             return super().forward(u)
         weight, bias = self._checked(u)
         layout, kernels = self.primitive.layout, self.kernels(weight)

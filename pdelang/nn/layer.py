@@ -125,7 +125,8 @@ class Layer(nn.Module):
             child, result = getattr(self, step.name), None
             following = self._stages[index + 1].step if index + 1 < len(self._stages) else step
             if isinstance(child, Mix) and isinstance(following.primitive, ir.BatchNorm):
-                result = child.then(getattr(self, following.name), inputs[0])
+                disposable = index > 0 and _is_disposable(self._stages[index - 1].step, step)
+                result = child.then(getattr(self, following.name), inputs[0], disposable)
                 fused = result is not None
             elif isinstance(step.primitive, ir.BatchNorm):
                 result = normalise(step.name, child, inputs[0])
@@ -189,6 +190,11 @@ def restore(version: int, *recipe: Any) -> Layer:
     built = build(Recipe(*recipe))
     with torch.device("cpu"), torch.random.fork_rng(devices=[]):
         return Layer(built.program, built.recipe)
+
+
+def _is_disposable(before: ir.Step, step: ir.Step) -> bool:
+    """Whether the step replaces a field that a PDE has just made, which no hook has seen."""
+    return isinstance(before.primitive, ir.Evolve) and step.inputs == (before.output,) == (step.output,)
 
 
 def _stage(program: ir.Program, index: int) -> _Stage:

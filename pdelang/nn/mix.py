@@ -51,21 +51,24 @@ class Mix(_Weighted[ir.Mix]):
     def forward(self, u: Tensor) -> Tensor:
         return self._combine(u, *self._checked(u))
 
-    def then(self, norm: nn.Module, u: Tensor) -> Tensor | None:
-        """`norm(self(u))` in one pass, or None where anything could tell the difference."""
+    def then(self, norm: nn.Module, u: Tensor, disposable: bool) -> Tensor | None:
+        """`norm(self(u))` in one pass, or None where anything could tell the difference.
+
+        Nothing else can read a `disposable` u, so the result may take its place.
+        """
         state = None if is_watched(self) else state_of(norm, self.primitive.out_channels, u)
         if state is None:
             return None
         weight, *bias = self._checked(u)
         if not norm.training:
             scale, centre = state.running_scale(), state.mean - bias[0] if bias else state.mean
-            return self._combine(
-                u, scale[:, None] * weight, torch.addcmul(state.bias, scale, centre, value=-1)
-            )
+            inputs = u, scale[:, None] * weight, torch.addcmul(state.bias, scale, centre, value=-1)
+            result = dispatch.run_mix(self.description, inputs, disposable and has_kernels(self.primitive))
+            return self._combine(*inputs) if result is None else result
         engine = state.training_engine(u, weight) if has_kernels(self.primitive) and not bias else None
         if engine is None:
             return None
-        return dispatch.run_mix_batchnorm(self.description, engine, state.module, u, weight)
+        return dispatch.run_mix_batchnorm(self.description, engine, state.module, u, weight, disposable)
 
     def _combine(self, *inputs: Tensor) -> Tensor:
         if inputs[0].dim() == 2:

@@ -24,7 +24,7 @@ from pdelang.runtime.operators.evolve import EvolveOperator
 from pdelang.runtime.operators.flow import FlowOperator
 from pdelang.runtime.operators.graph_filter import GRAPH_OPERATORS
 from pdelang.runtime.operators.log_correlation import correlation_operator
-from pdelang.runtime.operators.mix import MixBatchNorm, MixOperator
+from pdelang.runtime.operators.mix import MixBatchNorm, MixOperator, OverwritingMix
 from pdelang.runtime.operators.norm import TrainingBatchNorm
 from pdelang.runtime.operators.pointwise import PointwiseOperator, ProjectOperator
 from pdelang.runtime.operators.product import ProductOperator
@@ -51,7 +51,7 @@ def run(primitive: Generated, description: str, inputs: Sequence[Tensor]) -> Ten
     u = inputs[0]
     if choice.reference or not (u.is_cpu or u.is_cuda) or _is_followed():
         return reference.interpret(primitive, inputs)
-    if isinstance(primitive, Bank | Rescale) and not has_cpu_kernels(u):
+    if isinstance(primitive, Bank | Rescale) and not takes_cpu_kernels(u):
         return reference.interpret(primitive, inputs)
     if _is_traced(inputs):
         needs = [torch.is_grad_enabled() and tensor.requires_grad for tensor in inputs]
@@ -63,13 +63,30 @@ def run(primitive: Generated, description: str, inputs: Sequence[Tensor]) -> Ten
     return _apply(_operator(description, engine, u.dtype), inputs)
 
 
+def run_mix(description: str, inputs: Sequence[Tensor], disposable: bool) -> Tensor | None:
+    """The result in the memory of a `disposable` field, or None where that cannot be."""
+    engine = eager_engine(inputs) if disposable else None
+    mix = engine and _mix(description, engine, inputs, disposable)
+    return _apply(mix, inputs) if isinstance(mix, OverwritingMix) else None
+
+
 def run_mix_batchnorm(
-    description: str, engine: Engine, norm: _BatchNorm, u: Tensor, weight: Tensor
+    description: str, engine: Engine, norm: _BatchNorm, u: Tensor, weight: Tensor, disposable: bool
 ) -> Tensor:
-    mix = _operator(description, engine, u.dtype)
-    assert isinstance(mix, MixOperator)
-    check_shapes(mix.primitive, (u, weight))
+    mix = _mix(description, engine, (u, weight), disposable)
     return _apply(MixBatchNorm(mix, norm), (u, weight, norm.weight, norm.bias))
+
+
+def _mix(description: str, engine: Engine, inputs: Sequence[Tensor], disposable: bool) -> MixOperator:
+    u, weight = inputs[:2]
+    # A GPU reads its fields through a cache that must not see them change.
+    overwrites = (
+        disposable and engine.target == "cpu" and not torch.is_grad_enabled() and len(weight) == u.shape[1]
+    )
+    mix = _operator(description, engine, u.dtype, OverwritingMix if overwrites else None)
+    assert isinstance(mix, MixOperator)
+    check_shapes(mix.primitive, inputs)
+    return mix
 
 
 def run_batchnorm(engine: Engine, norm: _BatchNorm, u: Tensor) -> Tensor:
@@ -77,14 +94,12 @@ def run_batchnorm(engine: Engine, norm: _BatchNorm, u: Tensor) -> Tensor:
     return _apply(operator, (u, norm.weight, norm.bias))
 
 
-def has_cpu_kernels(u: Tensor) -> bool:
-    """Whether a step that torch runs on a GPU may take its generated kernels here."""
+def takes_cpu_kernels(u: Tensor) -> bool:
+    """Whether a step that torch runs on a GPU should take its generated kernels here."""
     # An exported graph may be moved to a GPU.
     if not u.is_cpu or choice.reference or torch.compiler.is_exporting() or _is_followed():
         return False
-    if torch.compiler.is_compiling():
-        return choice.engine is None or choice.engine.target == "cpu"
-    return (engine := engine_for(u)) is not None and engine.target == "cpu"
+    return choice.engine is None or choice.engine.target == "cpu"
 
 
 def eager_engine(inputs: Sequence[Tensor]) -> Engine | None:
@@ -102,15 +117,20 @@ def _is_followed() -> bool:
 
 
 def _is_traced(inputs: Sequence[Tensor]) -> bool:
-    return torch.compiler.is_compiling() or any(
-        type(one) not in (Tensor, torch.nn.Parameter) for one in inputs
+    """A dispatch mode, such as that of `make_fx`, sees a kernel only as a custom operator."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or any(type(one) not in (Tensor, torch.nn.Parameter) for one in inputs)
     )
 
 
 @cache
-def _operator(description: str, engine: Engine, dtype: torch.dtype) -> Operator[Any]:
+def _operator(
+    description: str, engine: Engine, dtype: torch.dtype, kind: type[Operator[Any]] | None = None
+) -> Operator[Any]:
     primitive = parse(description)
-    return _OPERATORS[type(primitive)](primitive, engine, dtype)
+    return (kind or _OPERATORS[type(primitive)])(primitive, engine, dtype)
 
 
 @cache

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pdelang.codegen.tiling import round_up
-from pdelang.runtime.memory import HUGE_PAGE, advise, fresh
+from pdelang.runtime.memory import HUGE_PAGE, ask_for_huge_pages, fresh
 
 # Rooms up to this size are kept, on pages of their own. Where cores share no cache, memory that another one
 # has used lately, or that lies beside its own, is much slower to work in.
@@ -38,5 +38,5 @@ def rooms_for(workers: int, size: int) -> Rooms:
 
 def _whole_pages(size: int) -> Tensor:
     block = torch.empty(size + HUGE_PAGE, dtype=torch.uint8, device="cpu")
-    advise(block, "MADV_HUGEPAGE")
+    ask_for_huge_pages(block)
     return block.narrow(0, -block.data_ptr() % HUGE_PAGE, size)

@@ -1,5 +1,6 @@
 """A term that the next one computes inside its own CUDA tile."""
 
+import dataclasses
 import math
 
 import pytest
@@ -8,6 +9,8 @@ from torch.testing import assert_close
 
 from pdelang.codegen.dialect import Dialect
 from pdelang.codegen.plans import plan_evolve
+from pdelang.codegen.render import render
+from pdelang.codegen.tiling import TileShape
 from tests.conftest import backend_named
 from tests.layers.cases import layer_of
 from tests.layers.test_terms import close
@@ -15,7 +18,7 @@ from tests.layers.test_terms import close
 CASES = {
     "edge": ("dilation(G)", "M2(orientations = 8)", "SE(2)", (8, 41, 35), torch.float32),
     "zero": ("erosion(G)", "R2", "T(2)", (135, 70), torch.float32),
-    "periodic": ("diffusion(G)", "M2(orientations = 4)", "SE(2)", (4, 70, 19), torch.float64),
+    "periodic": ("diffusion(G)", "M2(orientations = 12)", "SE(2)", (12, 35, 19), torch.float64),
     "reflect": ("erosion(G, semiring = log(2))", "R2", "T(2)", (135, 37), torch.float64),
 }
 
@@ -30,7 +33,13 @@ def fused_layer(boundary):
 @pytest.mark.parametrize("target", ["bindings"])
 def test_an_inlined_shift_follows_the_interpreter(boundary, target, interpreter):
     layer, kernels, (*_, shape, dtype) = fused_layer(boundary), backend_named(target), CASES[boundary]
-    assert "stage_shifted" in layer.source("cuda") and "convection_1_forward" not in layer.source("cuda")
+    # Twelve orientations take two tiles, whose margins are too wide to pay.
+    tile = TileShape(inlined_percent=400)
+    kernels = kernels._replace(choice=dataclasses.replace(kernels.choice, tile=tile))
+    source = render(
+        layer.program.steps[0].primitive, Dialect("cuda", str(dtype).removeprefix("torch."), tile)
+    )
+    assert "stage_shifted" in source and "convection_1_forward" not in source
     tolerance = 1e-11 if dtype == torch.float64 else 1e-3
     for size in (shape, (*shape[:-2], 1, 2)):
         velocities = torch.tensor([[2.7, -1.1, 0.9], [-0.4, 0.2, -2.1], [-150.5, 301.3, 0.3]])

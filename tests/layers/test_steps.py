@@ -109,6 +109,22 @@ def test_fused_statistics_stay_accurate(trouble, kernels):
 
 
 @pytest.mark.parametrize("training", [True, False])
+def test_mixing_over_a_pdes_result_gives_the_stock_answer(training, kernels, interpreter):
+    body = "vector c = invariant; du/dt = convection(c); mix(19); batchnorm()"
+    layer = layer_of(body, "R1", "T(1)", channels=19, dtype=torch.float32).train(training)
+    u = torch.randn(2, 19, 1037)
+    before, expected = u.clone(), interpreter.run(copy.deepcopy(layer), u)
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+    ) as trace:
+        found = kernels.run(layer, u)
+    assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    assert torch.equal(u, before)
+    if kernels.name == "cpu":
+        assert sum(event.self_cpu_memory_usage == u.nbytes for event in trace.events()) == 1
+
+
+@pytest.mark.parametrize("training", [True, False])
 def test_hooks_see_the_unfused_fields(training):
     layer = layer_of("mix(3); batchnorm()").train(training)
     u, seen = torch.randn(2, 2, 8, 4, 4, dtype=torch.float64), []

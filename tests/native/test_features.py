@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -95,6 +96,11 @@ def test_activation_checkpointing(layer, u, reentrant):
     out = checkpoint(layer, u.requires_grad_(), use_reentrant=reentrant)
     loss_of(out).backward()
     assert_alike([out, u.grad, *(one.grad for one in layer.parameters())], expected)
+
+
+def test_a_graph_traced_on_real_tensors_holds_the_kernels(layer, u):
+    traced, other = make_fx(layer)(u), torch.randn_like(u)
+    assert_alike(traced(other), layer(other))
 
 
 def test_vmap_of_grad_gives_each_samples_gradients(layer, u):

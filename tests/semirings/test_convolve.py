@@ -89,10 +89,10 @@ def test_either_gradient_alone(case, frozen):
 
 
 @pytest.mark.parametrize(
-    ("peak", "gradient"), [(0, 1), (30, 1), (30, 1e30), (45, 1), (1e4, 1), (-math.inf, 1)]
+    ("peak", "gradient"), [(0, 1), (30, 1), (30, 1e30), (0, 1e-35), (45, 1), (1e4, 1), (-math.inf, 1)]
 )
 def test_the_log_semiring_loses_nothing_beside_a_peak(peak, gradient):
-    """Up to about 35 the sums are linear ones of exponentials, which a huge gradient would overflow."""
+    """Up to about 35 the sums are linear ones of exponentials, which suit no huge or tiny gradient."""
     layer, (u, grad) = convolve_of(*SOFT), torch.randn(2, 3, 2, 9, 18)
     u[1, 0, 4, 4] = peak
     found = backend_named("cpu").run(layer, u, gradient * grad)
@@ -116,6 +116,14 @@ def test_a_nan_reaches_only_the_outputs_that_have_it_as_a_tap(kernels, case):
     expected = torch.zeros_like(u, dtype=torch.bool)
     expected[0, 1, [3, 0, 1], 3:6, 3:6] = True
     assert torch.equal(kernels.run(layer, u).isnan(), expected)
+
+
+@pytest.mark.parametrize("target", ["bindings"])
+def test_a_graph_that_was_exported_on_the_cpu_runs_on_cuda(target):
+    layer, u = convolve_of(*SOFT), torch.randn(1, 2, 5, 6)
+    expected = backend_named("cpu").run(layer, u, u)
+    exported = torch.export.export(layer, (u,)).module()
+    assert_close(backend_named(target).run(exported, u, u), expected)
 
 
 def test_the_centre_wins_a_tie(kernels):

@@ -53,6 +53,13 @@ def test_any_layout_matches_scipy(fibre_shape, extents, boundary, outputs):
     for backend in {None: ["auto"], 3: ["auto", "reference"], 16: ["reference"]}[outputs]:
         with pdelang.backend(backend):
             assert_close(module(u), by_scipy(module, u))
+            # On generated kernels, a second derivative runs the correlation's own interpreter.
+            grad = torch.randn_like(module(u))
+            first, again = (
+                torch.autograd.grad(module(u), module.weight, grad, create_graph=keep)
+                for keep in (False, True)
+            )
+            assert_close(again, first)
             assert torch.autograd.gradcheck(
                 lambda u, weight: torch.func.functional_call(module, {"weight": weight}, u),
                 (u.detach().requires_grad_(), module.weight),

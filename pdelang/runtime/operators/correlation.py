@@ -19,7 +19,10 @@ from pdelang.runtime.operators.semiring import SemiringOperator
 
 
 class CorrelationOperator(SemiringOperator[Correlation]):
-    """`max` and `min` keep their winners, `log` its peaks and normalisers, and an `other` sum its result."""
+    """`max` and `min` keep their winners, and an `other` sum its result.
+
+    `log` keeps its peaks, its normalisers, and whether a linear sum of exponentials failed to serve.
+    """
 
     @cached_property
     def plan(self) -> CorrelationPlan:
@@ -32,7 +35,9 @@ class CorrelationOperator(SemiringOperator[Correlation]):
         if any(needs) and algebra.selective:
             return [out, self.winners(out, channels * neighbours * taps)]
         kept = {"log": 2, "other": 1}.get(algebra.reduction, 0) if any(needs) else 0
-        return [out, *(fresh(out) for _ in range(kept))]
+        # Only the CPU reads the flag, but an exported graph expects the same results on every device.
+        flag = [u.new_zeros((), dtype=torch.int32)] if kept and self.primitive.of_exponentials else []
+        return [out, *(fresh(out) for _ in range(kept)), *flag]
 
     def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
         out, *kept = results = self.allocate(inputs, needs)
@@ -43,7 +48,7 @@ class CorrelationOperator(SemiringOperator[Correlation]):
         (u, table, *bias), algebra = inputs, self.primitive.algebra
         extra: Sequence[Argument] = (kept if algebra.selective else bias) or [None]
         if algebra.reduction == "log":
-            extra = kept or [None, None]
+            extra = kept[:2] or [None, None]
         if self._is_chained(u):
             self._by_channels("chained_forward", self._channel_size(u, 1), u, table, out, *extra)
             return

@@ -21,43 +21,37 @@ def correlation_operator(primitive: Correlation, engine: Engine, dtype: torch.dt
 
 
 class ShiftedCorrelationOperator(CorrelationOperator):
-    """It also keeps whether the exact kernel had to serve. If not, the linear sums stand in for the peaks."""
+    """Unless the exact kernel has to serve, the linear sums take the place of the kept peaks."""
 
     def __init__(self, primitive: Correlation, engine: Engine, dtype: torch.dtype) -> None:
         super().__init__(primitive, engine, dtype)
         assert primitive.of_exponentials
         self.linear = CorrelationOperator(primitive.of_exponentials, engine, dtype)
 
-    def allocate(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
-        results = super().allocate(inputs, needs)
-        return [*results, inputs[0].new_empty((), dtype=torch.int32)] if any(needs) else results
-
     def forward(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
         out, *kept = results = self.allocate(inputs, needs)
-        exact = (kept[2] if kept else out.new_empty((), dtype=torch.int32)).zero_()
+        exact = kept[2] if kept else out.new_zeros((), dtype=torch.int32)
         factors, peaks = self._factors(inputs)
         sums = kept[0] if kept else out
         self.linear.correlate(factors, sums, [])
         self._by_lines("unshift", peaks, sums, out, kept[1] if kept else None, exact)
         if exact.item():
-            self.correlate(inputs, out, kept[:2])
+            self.correlate(inputs, out, kept)
         return results
 
     def backward(
         self, grad: Tensor, inputs: Sequence[Tensor], kept: Sequence[Tensor], needs: Sequence[bool]
     ) -> Gradients:
-        *levels, exact = kept
-        if exact.item():
-            return super().backward(grad, inputs, levels, needs)
+        if kept[2].item():
+            return super().backward(grad, inputs, kept, needs)
         factors, _ = self._factors(inputs)
-        linear = self.linear.backward(torch.mul(grad, levels[1], out=fresh(grad)), factors, (), needs)
+        linear = self.linear.backward(torch.mul(grad, kept[1], out=fresh(grad)), factors, (), needs)
         found = [one if one is None else one.mul_(by) for one, by in zip(linear, factors, strict=True)]
-        if all(one is None or math.isfinite(one.sum()) for one in found):
+        if all(one is None or _is_in_range(one) for one in found):
             return found
-        # A huge gradient overflows where it is divided by a small sum.
-        out, *levels = super().allocate(inputs, needs)
-        self.correlate(inputs, out, levels)
-        return super().backward(grad, inputs, levels, needs)
+        out, *kept = self.allocate(inputs, needs)
+        self.correlate(inputs, out, kept)
+        return super().backward(grad, inputs, kept, needs)
 
     def _factors(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]:
         """The exponentials of the field and of the table, and the peak of each image's each output."""
@@ -75,3 +69,9 @@ class ShiftedCorrelationOperator(CorrelationOperator):
         points = array.numel() // max(peaks.numel(), 1)
         size, tasks = self.chunks(peaks.numel(), points)
         self.launch(kernel, tasks, points, size, peaks, array, *arguments)
+
+
+def _is_in_range(gradient: Tensor) -> bool:
+    """Divided by a sum, a huge gradient overflows and a tiny one loses its digits."""
+    ends = [abs(float(end)) for end in gradient.aminmax()] if gradient.numel() else [1.0]
+    return all(map(math.isfinite, ends)) and max(ends) >= torch.finfo(gradient.dtype).tiny * 2**46

@@ -61,6 +61,13 @@ class MixOperator(Operator[Mix]):
         return partials, chunks
 
 
+class OverwritingMix(MixOperator):
+    """For a field that nothing else will read, of as many channels as the result."""
+
+    def allocate(self, inputs: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor]:
+        return [inputs[0]]
+
+
 class MixBatchNorm(Differentiable):
     """One training call of both. Takes the field, the weight, and the norm's gain and bias."""
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from pdelang.expression import Expression
 from pdelang.ir import Correlation, Product
 from pdelang.ir.algebra import LINEAR, Algebra
 from pdelang.runtime.reference.expressions import evaluate
+from pdelang.runtime.reference.spatial import CORRELATE
 from pdelang.runtime.reference.stencils import extend
 
 
@@ -95,6 +97,10 @@ def correlate(correlation: Correlation, inputs: Sequence[Tensor]) -> Tensor:
     field = u.reshape(*u.shape[:2], fibres, *extents).unsqueeze(2 if correlation.depthwise else 1)
     for axis, radius in enumerate(radii, -dimensions):
         field = extend(field, axis, radius, correlation.boundary, algebra.zero)
+    if algebra == LINEAR and not correlation.depthwise:
+        return _convolved(correlation, field[:, 0], table, radii, *bias).reshape(
+            len(u), len(table), *u.shape[2:]
+        )
     table = table.reshape(*table.shape, *[1] * dimensions)
     every = torch.arange(fibres, device=u.device)
     sums: list[Tensor] = []
@@ -121,3 +127,18 @@ def correlate(correlation: Correlation, inputs: Sequence[Tensor]) -> Tensor:
     out = summed(algebra, summed(algebra, torch.stack(sums), 0), 2)
     out = out.reshape(*out.shape[:2], *u.shape[2:])
     return out + bias[0].reshape(-1, *[1] * (u.dim() - 2)) if bias else out
+
+
+def _convolved(
+    correlation: Correlation, padded: Tensor, table: Tensor, radii: Sequence[int], bias: Tensor | None = None
+) -> Tensor:
+    """A product for each pair of channels and each tap would be far larger than the field."""
+    window, fibres = [2 * radius + 1 for radius in radii], []
+    for f, sources in enumerate(correlation.sources):
+        offsets = np.array(list(correlation.offsets(f)))[:, -len(radii) :]
+        places = torch.tensor(np.ravel_multi_index(tuple((offsets + radii).T), window), device=table.device)
+        taps = table[:, :, f, : len(sources), : len(places)].flatten(1, 2)
+        kernel = taps.new_zeros(*taps.shape[:2], math.prod(window)).index_add(2, places, taps)
+        read = padded[:, :, list(sources)].flatten(1, 2)
+        fibres.append(CORRELATE[len(radii)](read, torch.unflatten(kernel, 2, window), bias))
+    return torch.stack(fibres, 2)
