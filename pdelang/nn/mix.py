@@ -63,7 +63,8 @@ class Mix(_Weighted[ir.Mix]):
         if not norm.training:
             scale, centre = state.running_scale(), state.mean - bias[0] if bias else state.mean
             inputs = u, scale[:, None] * weight, torch.addcmul(state.bias, scale, centre, value=-1)
-            result = dispatch.run_mix(self.description, inputs, disposable and has_kernels(self.primitive))
+            in_place = disposable and has_kernels(self.primitive)
+            result = dispatch.run_mix_in_place(self.description, inputs) if in_place else None
             return self._combine(*inputs) if result is None else result
         engine = state.training_engine(u, weight) if has_kernels(self.primitive) and not bias else None
         if engine is None:

@@ -63,27 +63,25 @@ def run(primitive: Generated, description: str, inputs: Sequence[Tensor]) -> Ten
     return _apply(_operator(description, engine, u.dtype), inputs)
 
 
-def run_mix(description: str, inputs: Sequence[Tensor], disposable: bool) -> Tensor | None:
-    """The result in the memory of a `disposable` field, or None where that cannot be."""
-    engine = eager_engine(inputs) if disposable else None
-    mix = engine and _mix(description, engine, inputs, disposable)
+def run_mix_in_place(description: str, inputs: Sequence[Tensor]) -> Tensor | None:
+    """Overwrites a field that nothing else reads, or gives None where that cannot be."""
+    engine = eager_engine(inputs)
+    mix = engine and _mix(description, engine, inputs, disposable=engine.target == "cpu")
     return _apply(mix, inputs) if isinstance(mix, OverwritingMix) else None
 
 
 def run_mix_batchnorm(
     description: str, engine: Engine, norm: _BatchNorm, u: Tensor, weight: Tensor, disposable: bool
 ) -> Tensor:
+    # A GPU reads its fields through a cache that must not see them change.
+    disposable = disposable and engine.target == "cpu"
     mix = _mix(description, engine, (u, weight), disposable)
-    return _apply(MixBatchNorm(mix, norm), (u, weight, norm.weight, norm.bias))
+    return _apply(MixBatchNorm(mix, norm, disposable), (u, weight, norm.weight, norm.bias))
 
 
 def _mix(description: str, engine: Engine, inputs: Sequence[Tensor], disposable: bool) -> MixOperator:
-    u, weight = inputs[:2]
-    # A GPU reads its fields through a cache that must not see them change.
-    overwrites = (
-        disposable and engine.target == "cpu" and not torch.is_grad_enabled() and len(weight) == u.shape[1]
-    )
-    mix = _operator(description, engine, u.dtype, OverwritingMix if overwrites else None)
+    overwrites = disposable and not torch.is_grad_enabled() and len(inputs[1]) == inputs[0].shape[1]
+    mix = _operator(description, engine, inputs[0].dtype, OverwritingMix if overwrites else None)
     assert isinstance(mix, MixOperator)
     check_shapes(mix.primitive, inputs)
     return mix

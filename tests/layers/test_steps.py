@@ -122,6 +122,14 @@ def test_mixing_over_a_pdes_result_gives_the_stock_answer(training, kernels, int
     assert torch.equal(u, before)
     if kernels.name == "cpu":
         assert sum(event.self_cpu_memory_usage == u.nbytes for event in trace.events()) == 1
+    grad = torch.randn_like(u)
+    expected = interpreter.run(copy.deepcopy(layer), u, grad)
+    with kernels.active():
+        u = u.to(kernels.device).requires_grad_()
+        out = layer(u)
+        for retained in (True, True, False):
+            found = torch.autograd.grad(out, [u, *layer.parameters()], grad.to(u), retain_graph=retained)
+            assert_close([out, *found], expected, rtol=1e-3, atol=1e-3, check_device=False)
 
 
 @pytest.mark.parametrize("training", [True, False])

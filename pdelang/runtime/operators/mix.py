@@ -69,11 +69,14 @@ class OverwritingMix(MixOperator):
 
 
 class MixBatchNorm(Differentiable):
-    """One training call of both. Takes the field, the weight, and the norm's gain and bias."""
+    """One training call of both. Takes the field, the weight, and the norm's gain and bias.
 
-    def __init__(self, mix: MixOperator, norm: _BatchNorm) -> None:
+    Nothing else reads a `disposable` field, so the last backward pass turns it into its own gradient.
+    """
+
+    def __init__(self, mix: MixOperator, norm: _BatchNorm, disposable: bool) -> None:
         assert norm.momentum is not None
-        self.mix = mix
+        self.mix, self.disposable = mix, disposable
         self.epsilon, self.momentum = float(norm.eps), float(norm.momentum)
         self.running = norm.running_mean, norm.running_var, norm.num_batches_tracked
 
@@ -100,9 +103,15 @@ class MixBatchNorm(Differentiable):
             "unfold_batchnorm", 1, *self.mix.moments("gradient_moments", grad, u, kept[0]),
             u.numel() / channels, weight, gain, kept[0], *gradients, folded, threads=WIDE_THREADS,
         )  # fmt: skip
-        grad_u = fresh(u) if needs[0] else None
-        if needs[0]:
-            self.mix.sweep("mix_batchnorm_backward", grad, u, folded, grad_u)
+        if not needs[0]:
+            return [None, *gradients]
+        if self.disposable and not torch._C._autograd._get_current_graph_task_keep_graph():
+            # A pass that is interrupted and then repeated must fail, and not read the gradient as the field.
+            torch.autograd.graph.increment_version(u)
+            grad_u = u.detach()
+        else:
+            grad_u = fresh(u)
+        self.mix.sweep("mix_batchnorm_backward", grad, u, folded, grad_u)
         return [grad_u, *gradients]
 
     def interpret(self, inputs: Sequence[Tensor]) -> Tensor:
