@@ -3,8 +3,10 @@
 import ctypes
 import functools
 import importlib.util
+import json
 import os
 import shutil
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -49,6 +51,9 @@ def emulated_module(source, loader, *, device_index=0, current_stream=lambda dev
     require_emulator()
     require_loader(loader)
     driver = stand_in()
+    if build.ASAN_VARIABLE in os.environ:
+        print(json.dumps(source), file=_unsanitized_compiler().stdin, flush=True)
+        _unsanitized_compiler().stdout.readline()
     binary = compiler.compile_source(source, _ARCH)
     library = build.module_library(source, binary.resources)
     status = driver.emulator_register(binary.cubin, ctypes.c_size_t(len(binary.cubin)), bytes(library))
@@ -57,6 +62,17 @@ def emulated_module(source, loader, *, device_index=0, current_stream=lambda dev
         driver.cuGetErrorString(status, ctypes.byref(description))
         raise RuntimeError(f"the emulated build does not load: {description.value.decode()}")
     return CudaModule(source, device_index, loader=loader, current_stream=current_stream)
+
+
+@functools.cache
+def _unsanitized_compiler():
+    """Fills the cache from each line of its input. NVRTC takes twice as long on the sanitizer's malloc."""
+    program = (
+        "import json, sys; from pdelang.runtime.cuda.compiler import compile_source\n"
+        f"for line in sys.stdin: compile_source(json.loads(line), {_ARCH!r}); print(flush=True)"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-c", program], env={**os.environ, "LD_PRELOAD": ""}, **pipes)
 
 
 def asan_environment():

@@ -36,6 +36,7 @@ def module_library(source, kernels):
     flags.append("-fno-zero-initialized-in-bss")
     if os.environ.get(ASAN_VARIABLE) == "1":
         flags += ["-g1", "-fsanitize=address,alignment", "-fno-sanitize-recover=all"]
+        flags.append("--param=asan-instrumentation-with-call-threshold=0")
     return _library({"module.cpp": text, **_read("scheduler.h", "device.h")}, flags)
 
 
