@@ -28,6 +28,7 @@ class Box:
 
     An adjoint that `gathers` computes the margin too, and needs a second one around that.
     A stencil that folds its opposite taps has `pairs` of them for each fibre, the centre included.
+    Where there is a `smaller` tile, only an adjoint fills the whole box.
     """
 
     tile: Triple
@@ -35,6 +36,11 @@ class Box:
     slots: int
     gathers: bool = False
     pairs: int = 0
+    smaller: Triple | None = None
+
+    @property
+    def usual_tile(self) -> Triple:
+        return self.smaller or self.tile
 
     def _extent(self, axis: int, block: int) -> int:
         return round_up(self.tile[axis] + 2 * self.gathers * self.radii[axis], block) + 2 * self.radii[axis]
@@ -77,9 +83,10 @@ def box_of(stencil: Stencil, dimensions: int, real_bytes: int) -> Box:
     pairs = (len(stencil.taps) // neighbours + 1) // 2 if _paired_order(stencil) else 0
     gathers = stencil.semiring.kind != "maxplus"
     boxes = [Box(tile, radii, slots) for tile in tiles]
-    budgets = (_BOX_BYTES, _GATHERING_BYTES) if gathers else (_BOX_BYTES,)
-    fitting = (box for budget in budgets for box in boxes if box.elements * real_bytes <= budget)
-    return replace(next(fitting, boxes[-1]), gathers=gathers, pairs=pairs)
+    cached = next((box for box in boxes if box.elements * real_bytes <= _BOX_BYTES), None)
+    large = (box for box in boxes if gathers and box.elements * real_bytes <= _GATHERING_BYTES)
+    box = cached or next(large, boxes[-1])
+    return replace(box, gathers=gathers, pairs=pairs, smaller=None if cached else tiles[-1])
 
 
 def paired(stencil: Stencil) -> Stencil:

@@ -72,7 +72,7 @@ class CpuPass(Pass):
         self.threads = threads = torch.get_num_threads()
         terms, margins = self.plan.stencils, self.plan.fusion.margins
         busy = keeps_threads_busy(self.count, threads)
-        tiles = 1 if busy else min(tiling.count_tiles(self.extents, term.box.tile) for term in terms)
+        tiles = 1 if busy else min(tiling.count_tiles(self.extents, term.box.usual_tile) for term in terms)
         # Whether each task takes a whole channel through all the links.
         self.chained = tiles == 1
         self.parts = min(threads // math.gcd(threads, self.count), tiles)
